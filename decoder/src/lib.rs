@@ -1,0 +1,4 @@
+//! Turns what an emb target emits into answers.
+#![forbid(unsafe_code)]
+
+pub mod memory;

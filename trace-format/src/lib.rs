@@ -1,0 +1,2 @@
+//! The emb trace format.
+#![no_std]
