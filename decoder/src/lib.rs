@@ -1,5 +1,6 @@
 //! Turns what an emb target emits into answers.
 #![forbid(unsafe_code)]
 
+pub mod elf;
 pub mod memory;
 pub mod symbols;

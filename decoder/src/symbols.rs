@@ -14,10 +14,36 @@ const FIRST_IRQ: u32 = 16;
 /// A place in the firmware's source. It displays as `src/uart.rs:41`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
-    /// The path as the compiler saw it.
+    /// From the workspace's root, or from the package's for a file outside it.
     pub file: String,
     /// Counted from 1.
     pub line: u32,
+}
+
+impl SourceLine {
+    /// Cuts an absolute path down to its package, as in `driver/src/uart.rs`: the rest is long, and
+    /// would put the name of someone's home directory into every capture.
+    pub fn new(path: &str, line: u32) -> Self {
+        let mut parts: Vec<&str> = path.split(['/', '\\']).collect();
+        if Self::is_absolute(path) {
+            let source_directory = (parts.iter())
+                .rposition(|part| ["src", "examples", "tests", "benches"].contains(part));
+            parts.drain(
+                ..source_directory
+                    .unwrap_or(parts.len() - 1)
+                    .saturating_sub(1),
+            );
+        }
+        Self {
+            file: printable(&parts.join("/")).into_owned(),
+            line,
+        }
+    }
+
+    /// Whether a path is absolute on the system that built the firmware, which need not be this one.
+    pub(crate) fn is_absolute(path: &str) -> bool {
+        path.starts_with(['/', '\\']) || path.get(1..2) == Some(":")
+    }
 }
 
 impl fmt::Display for SourceLine {
