@@ -1,0 +1,360 @@
+//! The recorder's slow path: prefixes, long records, opening and sealing stretches, and overflow.
+//!
+//! Room for the seal is kept from the moment that a stretch opens. When the ring is full, stretches
+//! go to the spill ring until the reader has emptied half of it; the event count shows the gap.
+
+use core::cell::Cell;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering;
+
+use super::{MUTED_SHIFT, Recorder, Ring, Source, Spill};
+use crate::descriptor::{Entry, Place};
+use crate::stretch::{CHECKSUM_SEED, MAX_STRETCH_WORDS};
+use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS, MAX_FIELDS, MAX_RECORD_WORDS};
+use crate::{Classes, Seal, State, Sync, checksum};
+
+const SEAL_BYTES: u32 = Seal::WORDS as u32 * 4;
+const FRAME_BYTES: u32 = Sync::WORDS as u32 * 4 + SEAL_BYTES;
+
+/// What stays the same from one boot's first sync to its last.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity {
+    /// The checksum of the firmware image.
+    pub build_id: u32,
+    /// Ticks of the counter in a second.
+    pub hz: u32,
+    /// A number that differs from the last boot's.
+    pub boot: u16,
+    /// The counter is simulated.
+    pub simulated: bool,
+}
+
+choices! {
+    /// Where a recorder's events go.
+    Output {
+        /// To the ring, once a stretch is opened.
+        Sealed = 0 "sealed",
+        /// To the open stretch in the ring.
+        Ring = 1 "ring",
+        /// To the spill ring, once a stretch is opened.
+        SpillSealed = 2 "spill_sealed",
+        /// To the open stretch in the spill ring.
+        Spill = 3 "spill",
+    }
+}
+
+pub(super) struct Stretch<'r> {
+    output: Cell<Output>,
+    frozen: Cell<bool>,
+    /// The offset at which the open stretch began, and how long it may get.
+    start: Cell<u32>,
+    capacity: Cell<u32>,
+    /// The event count at the last sync, which extends the fast path's 32 bits.
+    synced_count: Cell<u64>,
+    /// Our own copy of the ring's write offset, as of the last seal.
+    ring_write: Cell<u32>,
+    identity: Cell<Identity>,
+    ring: Cell<Option<Ring<'r>>>,
+    spill: Cell<Option<&'r Spill>>,
+}
+
+impl Stretch<'_> {
+    pub(super) const fn new() -> Self {
+        Self {
+            output: Cell::new(Output::Sealed),
+            frozen: Cell::new(false),
+            start: Cell::new(0),
+            capacity: Cell::new(0),
+            synced_count: Cell::new(0),
+            ring_write: Cell::new(0),
+            identity: Cell::new(Identity {
+                build_id: 0,
+                hz: 0,
+                boot: 0,
+                simulated: false,
+            }),
+            ring: Cell::new(None),
+            spill: Cell::new(None),
+        }
+    }
+
+    pub(super) const fn place(entry: Entry) -> Place {
+        let identity = offset_of!(Self, identity);
+        match entry {
+            Entry::RecorderOutput => Place::new(offset_of!(Self, output), 1),
+            Entry::RecorderSyncedCount => Place::new(offset_of!(Self, synced_count), 8),
+            Entry::RecorderBuildId => Place::new(identity + offset_of!(Identity, build_id), 4),
+            Entry::RecorderBoot => Place::new(identity + offset_of!(Identity, boot), 2),
+            _ => Place::ABSENT,
+        }
+    }
+}
+
+impl<'r> Recorder<'r> {
+    /// Starts recording. Until there is a ring, events go to `spill`, which is overwritten.
+    pub fn start(&self, identity: Identity, spill: &'r Spill) {
+        self.stretch.identity.set(identity);
+        self.stretch.spill.set(Some(spill));
+        spill.write.store(0, Ordering::Relaxed);
+    }
+
+    /// Sends the stream through `ring`, which is empty with both offsets at zero.
+    pub fn attach(&self, now: u32, ring: Ring<'r>) {
+        self.seal(now);
+        self.stretch.ring.set(Some(ring));
+        self.stretch.ring_write.set(0);
+    }
+
+    /// The ring's read offset, which moves while a reader is alive.
+    pub fn read_offset(&self) -> Option<u32> {
+        self.stretch
+            .ring
+            .get()
+            .map(|ring| ring.read.load(Ordering::Relaxed))
+    }
+
+    /// Where events go now.
+    pub fn output(&self) -> Output {
+        self.stretch.output.get()
+    }
+
+    /// What [`Self::start`] was given.
+    pub fn identity(&self) -> Identity {
+        self.stretch.identity.get()
+    }
+
+    /// The number of events raised so far, sent or not.
+    pub fn count(&self) -> u64 {
+        let synced = self.stretch.synced_count.get();
+        synced + u64::from(self.count.get().wrapping_sub(synced as u32))
+    }
+
+    /// While frozen, the spill ring keeps what it has, and events that the ring cannot take are only counted.
+    pub fn freeze(&self, now: u32, frozen: bool) {
+        self.seal(now);
+        self.stretch.frozen.set(frozen);
+    }
+
+    /// Ends the open stretch, if there is one.
+    pub fn seal(&self, now: u32) {
+        self.seal_as(now, false);
+    }
+
+    /// Whether `bytes` of [`State`] records fit, leaving a quarter of the ring for events.
+    /// Ends an overflow if the reader has made room.
+    pub fn has_room_to_restate<S: Source>(&self, now: u32, bytes: u32) -> bool {
+        let Some(ring) = self.stretch.ring.get() else {
+            return false;
+        };
+        let wanted = (bytes + FRAME_BYTES + ring.bytes() / 4).min(ring.bytes() / 4 * 3);
+        let write = if self.output() == Output::Ring {
+            &self.cursor.offset
+        } else {
+            &self.stretch.ring_write
+        };
+        ring.free(write.get()) >= wanted && self.make_room::<S>(now, 0, false).is_some()
+    }
+
+    /// Records `state` if the ring has room for it, and tells whether it had.
+    #[inline(always)]
+    pub fn restate<S: Source>(&self, now: u32, state: State) -> bool {
+        let (mut fields, mut length) = ([0; MAX_FIELDS], 0);
+        let kind = state.encode(&mut |word| {
+            fields[length] = word;
+            length += 1;
+        });
+        self.record_slowly::<S>(now, kind, &fields[..length])
+    }
+
+    /// Records anything. Returns whether an event's class is on, or whether a state was written.
+    #[inline(never)]
+    pub(super) fn record_slowly<S: Source>(&self, now: u32, tag: u32, fields: &[u32]) -> bool {
+        let (kind, counted) = (tag & 0xff, tag & 0xff < wire::FIRST_STATE_KIND);
+        self.adopt_classes::<S>(now);
+        if self.gate.get() >> MUTED_SHIFT & tag >> MUTED_SHIFT != 0 {
+            return false;
+        }
+
+        // The two prefixes go before the header, once it is known that they are needed.
+        let mut words = [0; MAX_RECORD_WORDS];
+        let mut first = 2;
+        let body = if wire::is_short(kind, fields) {
+            let field = |index| fields.get(index).copied().unwrap_or(0);
+            words[2] = wire::header(kind, 0, field(0));
+            words[3] = field(1) | field(2) << FIELD_BITS;
+            usize::from(kind >= wire::FIRST_TWO_WORD_KIND)
+        } else {
+            let body = wire::pack(fields, &mut words[3..]);
+            words[2] = wire::header(wire::LONG, 0, kind | (body as u32) << 8);
+            body
+        };
+        let end = MAX_RECORD_WORDS.min(3 + body);
+
+        let room = self.make_room::<S>(now, end as u32 * 4, counted);
+        self.count
+            .set(self.count.get().wrapping_add(u32::from(counted)));
+        let Some(room) = room else { return counted };
+
+        let delta = now.wrapping_sub(self.last.replace(now));
+        words[2] |= (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
+        if counted && kind > wire::LAST_CONTEXT_KIND && S::exception() != self.traced_exception().0
+        {
+            first -= 1;
+            words[first] = wire::EXCEPTION | S::exception() << DELTA_SHIFT;
+        }
+        if delta >> DELTA_BITS != 0 {
+            first -= 1;
+            words[first] = wire::TIME | delta >> DELTA_BITS << DELTA_SHIFT;
+        }
+        let record = words.get(first..end).unwrap_or_default();
+        self.write(record);
+        self.cursor.open(room - record.len() as u32 * 4);
+        true
+    }
+
+    /// A stretch records one set of classes, so a change seals it.
+    fn adopt_classes<S: Source>(&self, now: u32) {
+        let request = Classes::from_bits(self.mute_request.load(Ordering::Relaxed));
+        let wanted = S::CLASSES.without(request).completed();
+        if wanted != self.classes::<S>() {
+            self.seal(now);
+            // Exits are about to go unrecorded, or entries have, so no handler counts as traced.
+            let exception = if wanted.contains(Classes::INTERRUPT) {
+                self.traced_exception().0
+            } else {
+                0
+            };
+            self.gate
+                .set(S::CLASSES.without(wanted).bits() << MUTED_SHIFT | exception);
+            // An empty stretch tells the reader, even if no event ever follows.
+            self.make_room::<S>(now, 0, false);
+        }
+    }
+
+    /// Leaves a stretch open with at least `bytes` free before its seal, and returns how many are.
+    fn make_room<S: Source>(&self, now: u32, bytes: u32, may_spill: bool) -> Option<u32> {
+        let stretch = &self.stretch;
+        let spill = stretch.spill.get()?;
+        let (output, offset) = (self.output(), self.cursor.offset.get());
+        if let Some(ring) = stretch.ring.get() {
+            let free = ring.free(if output == Output::Ring {
+                offset
+            } else {
+                stretch.ring_write.get()
+            });
+            let needed = match output {
+                Output::Ring => {
+                    let start = stretch.start.get();
+                    let used = if offset < start {
+                        offset + ring.bytes()
+                    } else {
+                        offset
+                    } - start;
+                    let room = free.min(stretch.capacity.get() - used);
+                    if room >= bytes + SEAL_BYTES {
+                        return Some(room - SEAL_BYTES);
+                    }
+                    SEAL_BYTES + FRAME_BYTES + bytes
+                }
+                Output::Sealed => FRAME_BYTES + bytes,
+                Output::Spill | Output::SpillSealed => ring.bytes() / 2,
+            };
+            if free >= needed {
+                self.seal(now);
+                let write = stretch.ring_write.get();
+                let capacity = (ring.bytes() / 8).min(MAX_STRETCH_WORDS as u32) * 4;
+                self.cursor.aim(ring.words, ring.write, write);
+                self.open::<S>(now, Output::Ring, capacity);
+                S::opened();
+                return Some(capacity.min(ring.free(write).max(FRAME_BYTES + bytes)) - FRAME_BYTES);
+            }
+        }
+        if !may_spill {
+            return None;
+        }
+
+        if output == Output::Spill {
+            let room = stretch.start.get() + stretch.capacity.get() - offset - SEAL_BYTES;
+            if room >= bytes {
+                return Some(room);
+            }
+        }
+        self.seal_as(now, output == Output::Ring);
+        stretch.output.set(Output::SpillSealed);
+        if stretch.frozen.get() {
+            stretch.synced_count.set(self.count());
+            return None;
+        }
+        let half = spill.words.len() as u32 / 2 * 4;
+        let newest = spill.write.load(Ordering::Relaxed);
+        let capacity = half.min(MAX_STRETCH_WORDS as u32 * 4);
+        let room = capacity
+            .checked_sub(FRAME_BYTES)
+            .filter(|&room| room >= bytes)?;
+        self.cursor.aim(
+            &spill.words,
+            &spill.write,
+            if (1..=half).contains(&newest) {
+                half
+            } else {
+                0
+            },
+        );
+        self.open::<S>(now, Output::Spill, capacity);
+        Some(room)
+    }
+
+    fn open<S: Source>(&self, now: u32, output: Output, capacity: u32) {
+        let stretch = &self.stretch;
+        stretch.output.set(output);
+        stretch.start.set(self.cursor.offset.get());
+        stretch.capacity.set(capacity);
+        stretch.synced_count.set(self.count());
+        self.last.set(now);
+        self.sum.set(CHECKSUM_SEED);
+        let Identity {
+            build_id,
+            hz,
+            boot,
+            simulated,
+        } = stretch.identity.get();
+        let sync = Sync {
+            build_id,
+            boot,
+            classes: self.classes::<S>(),
+            hz,
+            time: S::time(now),
+            count: stretch.synced_count.get(),
+            exception: self.traced_exception().0,
+            thread: S::thread(),
+            ring_bytes: stretch.ring.get().map_or(0, |ring| ring.bytes()),
+            simulated,
+            spilled: output == Output::Spill,
+        };
+        self.write(&sync.encode());
+    }
+
+    fn seal_as(&self, now: u32, overflowed: bool) {
+        let sealed = match self.output() {
+            Output::Ring => Output::Sealed,
+            Output::Spill => Output::SpillSealed,
+            Output::Sealed | Output::SpillSealed => return,
+        };
+        self.cursor.close();
+        let first = Seal {
+            overflowed,
+            quiet: now.wrapping_sub(self.last.get()),
+        }
+        .encode();
+        self.write(&[first, checksum(self.sum.get(), first)]);
+        if sealed == Output::Sealed {
+            self.stretch.ring_write.set(self.cursor.offset.get());
+        }
+        self.stretch.output.set(sealed);
+    }
+
+    fn write(&self, words: &[u32]) {
+        self.sum
+            .set(self.cursor.write_wrapping(words, self.sum.get()));
+    }
+}

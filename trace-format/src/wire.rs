@@ -1,0 +1,88 @@
+//! How records are laid out in little-endian 32-bit words.
+//!
+//! ```text
+//!  31             16 15       6 5     0
+//! |        a        |  delta   | kind  |   kinds 1 to 15 end here
+//! |        c        |        b         |   kinds 16 to 59 have this second word
+//! ```
+//!
+//! `delta` counts ticks since the record before. A kind of 64 or more, or a field of more than 16
+//! bits, takes the [`LONG`] form. Fields that are missing at the end of a record are zero.
+
+/// The bits of a record's first word that hold its kind.
+pub const KIND_MASK: u32 = 63;
+/// Where the time since the record before starts.
+pub const DELTA_SHIFT: u32 = 6;
+/// How many bits that time has.
+pub const DELTA_BITS: u32 = 10;
+/// How many bits a field of a short record has.
+pub const FIELD_BITS: u32 = 16;
+
+/// Kinds up to this one say who is running, so they never have an [`EXCEPTION`] prefix.
+pub const LAST_CONTEXT_KIND: u32 = 3;
+/// The first kind with two words.
+pub const FIRST_TWO_WORD_KIND: u32 = 16;
+/// A prefix: its upper 26 bits are the high part of the next record's delta.
+pub const TIME: u32 = 60;
+/// A prefix: its upper 26 bits are the exception that raised the next event, or zero for the thread.
+/// It is present when that is not the innermost traced handler.
+pub const EXCEPTION: u32 = 61;
+/// The long form: byte 2 is the kind, and byte 3 the number of words that follow.
+/// They hold each field as unsigned LEB128, and are padded with zeros.
+pub const LONG: u32 = 62;
+/// The first word of a sync or a seal.
+pub const FRAME: u32 = 63;
+/// Kinds from this one on are [`crate::State`] records. Those below are counted as events.
+pub const FIRST_STATE_KIND: u32 = 128;
+
+/// The most stored words that the fields of one record have.
+pub const MAX_FIELDS: usize = 14;
+/// The most words that one record takes, with its prefixes.
+pub const MAX_RECORD_WORDS: usize = 3 + (MAX_FIELDS * 5).div_ceil(4);
+
+/// The first word of a record. `delta` and `a` must fit.
+#[inline(always)]
+pub const fn header(kind: u32, delta: u32, a: u32) -> u32 {
+    kind | delta << DELTA_SHIFT | a << FIELD_BITS
+}
+
+/// Whether a record of `kind` with these fields has a short form.
+#[inline(always)]
+pub(crate) fn is_short(kind: u32, fields: &[u32]) -> bool {
+    let room = if kind < FIRST_TWO_WORD_KIND { 1 } else { 3 };
+    kind < TIME && fields.len() <= room && fields.iter().all(|field| field >> FIELD_BITS == 0)
+}
+
+/// Packs `fields` as LEB128 into `words`, which are zero, and returns how many it used.
+pub(crate) fn pack(fields: &[u32], words: &mut [u32]) -> usize {
+    let mut bytes = 0;
+    for &field in fields {
+        let mut rest = field;
+        loop {
+            let more = rest > 0x7f;
+            if let Some(word) = words.get_mut(bytes / 4) {
+                *word |= (rest & 0x7f | u32::from(more) << 7) << (bytes % 4 * 8);
+            }
+            bytes += 1;
+            rest >>= 7;
+            if !more {
+                break;
+            }
+        }
+    }
+    bytes.div_ceil(4)
+}
+
+/// Takes one LEB128 field from the front of `bytes`; zero if there is none.
+#[inline]
+pub(crate) fn unpack(bytes: &mut &[u8]) -> u32 {
+    let (mut field, mut shift) = (0, 0);
+    while let Some(&byte) = bytes.split_off_first() {
+        field |= u32::from(byte & 0x7f).unbounded_shl(shift);
+        shift += 7;
+        if byte < 0x80 {
+            break;
+        }
+    }
+    field
+}
