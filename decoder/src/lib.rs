@@ -2,5 +2,6 @@
 #![forbid(unsafe_code)]
 
 pub mod elf;
+pub mod input;
 pub mod memory;
 pub mod symbols;
