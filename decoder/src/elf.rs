@@ -7,6 +7,7 @@ mod code;
 mod dwarf;
 mod fields;
 mod logs;
+mod sites;
 mod symtab;
 mod unwind;
 
@@ -15,10 +16,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use emb_trace_format::ObjectId;
+use emb_trace_format::descriptor::{Entry, SYMBOL as DESCRIPTOR_SYMBOL};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
 use crate::memory::{Memory, MemoryError};
+use crate::snapshot::{Layout, SnapshotError};
 use crate::symbols::{Function, LogDecoder, SourceLine, Symbols, exception_label, printable};
 use dwarf::Dwarf;
 use symtab::Symtab;
@@ -28,7 +32,6 @@ pub use unwind::{Backtrace, Frame, Registers};
 /// Larger files are refused. Firmware with full debug information stays far below.
 const MAX_FILE_SIZE: u64 = 2 << 30;
 const KERNEL_CRATE: &str = "emb";
-const DESCRIPTOR_SYMBOL: &str = "EMB_DESCRIPTOR";
 
 /// Why an ELF cannot be used. Each message gives the cause, then the next step.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +52,8 @@ pub enum ElfError {
     Stripped { path: PathBuf },
     #[error("{} has no {DESCRIPTOR_SYMBOL}, so it does not run the emb kernel; pass firmware that depends on emb-kernel and starts it", path.display())]
     NoDescriptor { path: PathBuf },
+    #[error("{}: {cause}", path.display())]
+    Descriptor { path: PathBuf, cause: SnapshotError },
     #[error("{} is build {elf:08x}, but the target runs build {target:08x}; pass the ELF that was flashed", path.display())]
     OtherBuild {
         path: PathBuf,
@@ -63,14 +68,32 @@ pub struct Elf(Arc<Contents>);
 
 struct Contents {
     path: PathBuf,
-    bytes: Arc<[u8]>,
-    /// Where each piece of the file is loaded, and where it is at run time if that differs.
-    segments: Vec<(u64, Range<usize>)>,
+    image: Image,
+    descriptor_address: u64,
+    layout: Layout,
+    build_id: OnceLock<Option<u32>>,
     vector_table: Option<Range<u64>>,
     symtab: Symtab,
     dwarf: OnceLock<Dwarf>,
     frame_table: OnceLock<FrameTable>,
+    location_fields: OnceLock<Option<sites::LocationFields>>,
     defmt: OnceLock<Option<Arc<defmt_decoder::Table>>>,
+}
+
+struct Image {
+    bytes: Arc<[u8]>,
+    /// Where each piece of the file is loaded, and where it is at run time.
+    segments: Vec<(u64, Range<usize>)>,
+}
+
+impl Image {
+    /// The bytes from `address` to the end of their segment.
+    fn tail(&self, address: u64) -> Option<&[u8]> {
+        self.segments.iter().find_map(|(start, range)| {
+            let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
+            (offset < range.len()).then(|| &self.bytes[range.start + offset..range.end])
+        })
+    }
 }
 
 impl std::fmt::Debug for Elf {
@@ -118,9 +141,9 @@ impl Elf {
         if symtab.is_empty() {
             return Err(ElfError::Stripped { path });
         }
-        if symtab.address_of(DESCRIPTOR_SYMBOL).is_none() {
+        let Some(descriptor_address) = symtab.address_of(DESCRIPTOR_SYMBOL) else {
             return Err(ElfError::NoDescriptor { path });
-        }
+        };
         let mut segments = Vec::new();
         for header in elf.elf_program_headers() {
             let (start, length) = header.file_range(elf.endian());
@@ -132,10 +155,21 @@ impl Elf {
         }
         let vector_table = (file.section_by_name(".vector_table"))
             .map(|section| section.address()..section.address() + section.size());
-        Ok(Self(Arc::new(Contents {
-            path,
+        let image = Image {
             bytes: bytes.clone(),
             segments,
+        };
+        let layout = match Layout::read(&mut &image, descriptor_address) {
+            Ok(layout) => layout,
+            Err(cause) => return Err(ElfError::Descriptor { path, cause }),
+        };
+        Ok(Self(Arc::new(Contents {
+            path,
+            image,
+            descriptor_address,
+            layout,
+            build_id: OnceLock::new(),
+            location_fields: OnceLock::new(),
             vector_table,
             symtab,
             dwarf: OnceLock::new(),
@@ -147,6 +181,16 @@ impl Elf {
     /// The file that this came from.
     pub fn path(&self) -> &Path {
         &self.0.path
+    }
+
+    /// Where this build's kernel keeps its state.
+    pub fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    /// Where the descriptor lies in flash.
+    pub fn descriptor_address(&self) -> u64 {
+        self.0.descriptor_address
     }
 
     /// The address of a symbol whose name is not mangled.
@@ -193,32 +237,23 @@ impl Elf {
         })
     }
 
-    /// The image's bytes from `address` to the end of their segment: flash, or the initial value
-    /// of RAM.
-    fn image_from(&self, address: u64) -> Option<&[u8]> {
-        self.0.segments.iter().find_map(|(start, range)| {
-            let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
-            (offset < range.len()).then(|| &self.0.bytes[range.start + offset..range.end])
-        })
-    }
-
     fn word(&self, address: u64) -> Option<u32> {
         Some(u32::from_le_bytes(
-            *self.image_from(address)?.first_chunk()?,
+            *self.0.image.tail(address)?.first_chunk()?,
         ))
     }
 
     fn file(&self) -> object::File<'_> {
-        object::File::parse(&*self.0.bytes)
+        object::File::parse(&*self.0.image.bytes)
             .expect("these bytes were parsed when the file was opened")
     }
 
     fn dwarf(&self) -> &Dwarf {
-        (self.0.dwarf).get_or_init(|| Dwarf::new(&self.0.bytes, &self.file()))
+        (self.0.dwarf).get_or_init(|| Dwarf::new(&self.0.image.bytes, &self.file()))
     }
 
     fn frame_table(&self) -> &FrameTable {
-        let section = || dwarf::section(&self.0.bytes, &self.file(), ".debug_frame");
+        let section = || dwarf::section(&self.0.image.bytes, &self.file(), ".debug_frame");
         (self.0.frame_table).get_or_init(|| FrameTable::new(section()))
     }
 
@@ -245,11 +280,17 @@ fn read_file(path: &Path) -> std::io::Result<Arc<[u8]>> {
 /// The image as it is at reset: flash, and the initial values of statics that have any.
 impl Memory for Elf {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
+        (&self.0.image).read(address, bytes)
+    }
+}
+
+impl Memory for &Image {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
         let length = bytes.len();
         let mut done = 0;
         while done < length {
             let source = (address.checked_add(done as u64))
-                .and_then(|next| self.image_from(next))
+                .and_then(|next| self.tail(next))
                 .ok_or(MemoryError::Unreadable { address, length })?;
             let count = source.len().min(length - done);
             bytes[done..done + count].copy_from_slice(&source[..count]);
@@ -260,6 +301,38 @@ impl Memory for Elf {
 }
 
 impl Symbols for Elf {
+    fn build_id(&self) -> Option<u32> {
+        *(self.0.build_id).get_or_init(|| self.layout().build_id(&mut &self.0.image).ok())
+    }
+
+    fn object(&self, id: u32) -> Option<String> {
+        self.object_at(self.layout().address(ObjectId(id)))
+    }
+
+    fn handler(&self, item: u32) -> Option<Function> {
+        let item = self.layout().address(ObjectId(item));
+        let handler = self
+            .layout()
+            .field(&mut &self.0.image, item, Entry::WorkHandler);
+        self.function(handler.ok()?.filter(|&address| address != 0)?)
+    }
+
+    fn site(&self, id: u32) -> Option<SourceLine> {
+        self.location(Some(id).filter(|&id| id != 0)?)
+    }
+
+    fn label_text(&self, id: u32) -> Option<String> {
+        self.label_at(id)
+    }
+
+    fn bit(&self, thread: u32, index: u8) -> Option<String> {
+        let (symbol, _) = self
+            .0
+            .symtab
+            .static_at(self.layout().address(ObjectId(thread)))?;
+        symtab::bit_name(&self.0.symtab.bits, &symbol.path(), index)
+    }
+
     fn interrupt(&self, exception: u32) -> Option<String> {
         const FIRST_IRQ: u32 = 16;
         if exception < FIRST_IRQ {
@@ -290,7 +363,7 @@ impl Symbols for Elf {
 
     fn log_decoder(&self) -> Option<Box<dyn LogDecoder>> {
         let parse = || {
-            defmt_decoder::Table::parse(&self.0.bytes)
+            defmt_decoder::Table::parse(&self.0.image.bytes)
                 .ok()?
                 .map(Arc::new)
         };

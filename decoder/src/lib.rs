@@ -4,4 +4,5 @@
 pub mod elf;
 pub mod input;
 pub mod memory;
+pub mod snapshot;
 pub mod symbols;

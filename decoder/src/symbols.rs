@@ -6,8 +6,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Object ids below this are exception numbers.
-const EXCEPTION_IDS: u32 = 512;
 /// The exception number of external interrupt 0.
 const FIRST_IRQ: u32 = 16;
 
@@ -148,6 +146,11 @@ pub trait Symbols: Send + Sync {
         None
     }
 
+    /// The name of the application's span or value with this label id.
+    fn label_text(&self, _id: u32) -> Option<String> {
+        None
+    }
+
     /// The name that the firmware gave to bit `index` of a thread's notification word.
     fn bit(&self, _thread: u32, _index: u8) -> Option<String> {
         None
@@ -160,7 +163,7 @@ pub trait Symbols: Send + Sync {
 
     /// What to show for an object or exception: its name, or else its number.
     fn label(&self, id: u32) -> String {
-        if id >= EXCEPTION_IDS {
+        if id >= emb_trace_format::ObjectId::FIRST_OBJECT {
             return self.object(id).unwrap_or_else(|| format!("#{id:#x}"));
         }
         self.interrupt(id).unwrap_or_else(|| exception_label(id))
@@ -225,6 +228,8 @@ pub struct SymbolTable {
     pub functions: BTreeMap<u64, Function>,
     /// By site id.
     pub sites: BTreeMap<u32, SourceLine>,
+    /// By label id.
+    pub labels: BTreeMap<u32, String>,
     /// By the thread's object id, then by bit index.
     pub bits: BTreeMap<u32, BTreeMap<u8, String>>,
 }
@@ -252,6 +257,10 @@ impl Symbols for SymbolTable {
 
     fn site(&self, id: u32) -> Option<SourceLine> {
         self.sites.get(&id).cloned()
+    }
+
+    fn label_text(&self, id: u32) -> Option<String> {
+        self.labels.get(&id).cloned()
     }
 
     fn bit(&self, thread: u32, index: u8) -> Option<String> {

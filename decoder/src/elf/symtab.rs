@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use emb_trace_format::descriptor::BIT_SYMBOL_PREFIX;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::symbols::printable;
-
-const BIT_PREFIX: &str = "__emb_bit:";
 
 /// A static or a function.
 #[derive(Debug)]
@@ -58,7 +57,7 @@ impl Symtab {
                 table.interned.insert(symbol.address(), raw.to_owned());
                 continue;
             }
-            if let Some(bit) = raw.strip_prefix(BIT_PREFIX) {
+            if let Some(bit) = raw.strip_prefix(BIT_SYMBOL_PREFIX) {
                 table.bits.extend(parse_bit(bit));
                 continue;
             }
