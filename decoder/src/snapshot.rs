@@ -117,6 +117,10 @@ pub struct RecorderState {
     pub classes: Classes,
     /// The innermost traced exception, or zero.
     pub exception: u32,
+    /// The running checksum of the newest stretch, while it has no seal.
+    pub open_checksum: Option<u32>,
+    /// Whether events are going to the spill ring.
+    pub spilling: bool,
 }
 
 /// A thread.

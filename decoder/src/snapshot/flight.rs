@@ -24,14 +24,10 @@ pub fn flight_recorder(
     if address != 0 {
         memory.read(address.wrapping_add(WRITE_OFFSET_BYTES), &mut spill)?;
     }
-    let open_sum = match layout.recorder() {
-        Some(recorder) => layout.field(memory, recorder, Entry::RecorderChecksum)?,
-        None => None,
-    };
     let this_boot = |sync: &Sync| (sync.build_id, sync.boot) == (state.build_id, state.boot);
     Ok(order_stretches(
         &[ring, &spill],
-        open_sum.map(|sum| sum as u32),
+        state.open_checksum,
         this_boot,
     ))
 }

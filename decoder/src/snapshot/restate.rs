@@ -3,9 +3,34 @@
 use emb_trace_format::descriptor::WorkState;
 use emb_trace_format::{BitMask, Nanos, ObjectId, State, Ticks, WaitMode, WaitReason};
 
-use super::{Queue, Snapshot, Thread};
+use super::{Consistency, Queue, Snapshot, Thread};
+use crate::input::Restatement;
 
 impl Snapshot {
+    /// The snapshot as the model takes it at late attach. `None` unless it is consistent and the
+    /// target traces. With a broken list the round has no end, so nothing missing is taken as absent.
+    pub fn restatement(&self) -> Option<Restatement> {
+        let recorder = self
+            .recorder
+            .filter(|_| self.consistency == Consistency::Consistent)?;
+        let mut records = self.states();
+        if !self.problems.is_empty() {
+            records.pop();
+        }
+        Some(Restatement {
+            build_id: recorder.build_id,
+            boot: recorder.boot,
+            hz: self.hz,
+            classes: recorder.classes,
+            count: recorder.count,
+            time: self.now,
+            thread: self.next,
+            exception: recorder.exception,
+            open_checksum: recorder.open_checksum.filter(|_| !recorder.spilling),
+            records,
+        })
+    }
+
     /// One whole round of state records, with every pending item. They are true after
     /// [`RecorderState::count`](super::RecorderState::count) events, if the snapshot [is sound](Self::is_sound).
     pub fn states(&self) -> Vec<State> {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use emb_trace_format::descriptor::{DeadlineKind, Entry, Pointer, WAIT_ENDED, WorkState};
+use emb_trace_format::recorder::Output;
 use emb_trace_format::{
     Classes, Level, Lifecycle, ObjectId, ObjectType, SiteId, ThreadRole, WaitMode, WaitReason,
 };
@@ -320,7 +321,11 @@ impl<'a> Walk<'a> {
         let synced = self.get(recorder, Entry::RecorderSyncedCount)?;
         let since = (self.get(recorder, Entry::RecorderCount)? as u32).wrapping_sub(synced as u32);
         let muted = Classes::from_bits(self.get(recorder, Entry::RecorderMuted)? as u32);
+        let output = Output::from_code(self.get(recorder, Entry::RecorderOutput)? as u32);
+        let checksum = self.get(recorder, Entry::RecorderChecksum)? as u32;
         Ok(Some(RecorderState {
+            open_checksum: matches!(output, Some(Output::Ring | Output::Spill)).then_some(checksum),
+            spilling: matches!(output, Some(Output::Spill | Output::SpillSealed)),
             build_id: self.get(recorder, Entry::RecorderBuildId)? as u32,
             boot: self.get(recorder, Entry::RecorderBoot)? as u16,
             count: synced.wrapping_add(since.into()),
