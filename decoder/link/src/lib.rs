@@ -1,1 +1,22 @@
 //! Ways to reach a running target.
+//!
+//! - [`Live`] delivers a trace from a probe, an RTT server or a serial port, on a thread of its own.
+//! - [`ProbeArgs::attach`] gives plain access to memory, and [`cortex_m`] halting debug on top of it.
+//! - [`rtt`] reads the rings, through any [`Target`].
+//!
+//! Unless the user asks for it, nothing here halts, resets or reflashes a target.
+#![forbid(unsafe_code)]
+
+mod arguments;
+pub mod cortex_m;
+mod error;
+mod live;
+mod probe;
+pub mod rtt;
+mod target;
+
+pub use arguments::LinkArgs;
+pub use error::LinkError;
+pub use live::{Condition, Live, Remote, Source, Status, Watcher};
+pub use probe::{FlashProgress, ProbeArgs, ProbeInfo, ProbeLink, Startup, list_probes};
+pub use target::Target;

@@ -1,0 +1,111 @@
+//! The command-line options of a live link.
+
+use emb_decoder::elf::Elf;
+use emb_trace_format::Classes;
+
+use crate::{FlashProgress, LinkError, Live, ProbeArgs, Source, Startup};
+
+/// Every way to reach a live trace. A probe is the default.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Link")]
+pub struct LinkArgs {
+    /// Read the trace from an RTT server: OpenOCD, pyOCD or J-Link
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "serial")]
+    pub tcp: Option<String>,
+    /// Read defmt logs from that server too
+    #[arg(long, value_name = "HOST:PORT", requires = "tcp")]
+    pub tcp_log: Option<String>,
+    /// The trace's RTT channel, which J-Link must be told
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub rtt_channel: u8,
+    /// Read the trace from a serial port
+    #[arg(long, value_name = "PORT")]
+    pub serial: Option<String>,
+    /// The serial port's rate
+    #[arg(long, value_name = "N", default_value_t = 115_200)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub baud: u32,
+    /// Write the ELF to flash, then reset and watch
+    #[arg(long, conflicts_with_all = ["tcp", "serial"])]
+    pub flash: bool,
+    /// Reset the target, to watch it from its start
+    #[arg(long, conflicts_with_all = ["tcp", "serial"])]
+    pub reset: bool,
+    /// Record only these while attached: thread, interrupt, notify, work, sync, timer, user; or all
+    #[arg(long, value_name = "LIST", value_parser = parse_classes, conflicts_with_all = ["tcp", "serial"])]
+    pub classes: Option<Classes>,
+    /// Which probe and chip.
+    #[command(flatten)]
+    pub probe: ProbeArgs,
+}
+
+impl LinkArgs {
+    /// Whether a link that needs no ELF was asked for.
+    pub fn is_passive(&self) -> bool {
+        self.tcp.is_some() || self.serial.is_some()
+    }
+
+    /// The source that these options describe.
+    pub fn source(&self, elf: Option<&Elf>) -> Result<Source, LinkError> {
+        if let Some(address) = self.tcp.clone() {
+            return Ok(Source::Tcp {
+                address,
+                log_address: self.tcp_log.clone(),
+                channel: self.rtt_channel,
+            });
+        }
+        if let Some(port) = self.serial.clone() {
+            return Ok(Source::Serial {
+                port,
+                baud: self.baud,
+            });
+        }
+        let elf = elf.cloned().ok_or_else(|| {
+            LinkError::new(
+                "a probe needs the firmware's ELF file",
+                "Run `embtop FIRMWARE.elf --chip NAME`.",
+            )
+        })?;
+        let startup = match (self.flash, self.reset) {
+            (true, _) => Startup::Flash,
+            (false, true) => Startup::Reset,
+            (false, false) => Startup::Attach,
+        };
+        Ok(Source::Probe {
+            probe: self.probe.clone(),
+            elf,
+            startup,
+        })
+    }
+
+    /// Starts the link that these options describe.
+    pub fn start(
+        &self,
+        elf: Option<&Elf>,
+        progress: &mut dyn FnMut(FlashProgress),
+    ) -> Result<Live, LinkError> {
+        let live = Live::start(self.source(elf)?, progress)?;
+        if let Some(classes) = self.classes {
+            live.set_classes(classes);
+        }
+        Ok(live)
+    }
+}
+
+fn parse_classes(list: &str) -> Result<Classes, String> {
+    let known = Classes::NAMED
+        .into_iter()
+        .chain([("all", Classes::ALL), ("none", Classes::NONE)]);
+    list.split(',').try_fold(Classes::NONE, |classes, typed| {
+        let found = known
+            .clone()
+            .find(|(name, _)| name.eq_ignore_ascii_case(typed.trim()));
+        found.map(|(_, class)| classes | class).ok_or_else(|| {
+            let names: Vec<_> = known.clone().map(|(name, _)| name).collect();
+            format!(
+                "{typed:?} is not an event class; choose from {}",
+                names.join(", ")
+            )
+        })
+    })
+}

@@ -1,0 +1,61 @@
+//! Debug probes, through probe-rs.
+
+mod chips;
+mod flash;
+mod link;
+mod select;
+
+use std::path::PathBuf;
+
+use probe_rs::probe::WireProtocol;
+
+pub use flash::{FlashProgress, Startup};
+pub use link::ProbeLink;
+pub use select::{ProbeInfo, list_probes};
+
+use crate::LinkError;
+
+/// The options that choose a probe and a chip. They and their variables are named as in probe-rs.
+///
+/// As the environment can supply any of them, none should be declared to conflict with another
+/// source of data.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Probe")]
+pub struct ProbeArgs {
+    /// The chip, by its probe-rs name, such as nRF52840_xxAA
+    #[arg(long, env = "PROBE_RS_CHIP", value_name = "NAME")]
+    pub chip: Option<String>,
+    /// The probe, as VID:PID or VID:PID:SERIAL [default: the only one connected]
+    #[arg(long, env = "PROBE_RS_PROBE", value_name = "SELECTOR")]
+    pub probe: Option<String>,
+    /// The debug clock in kHz [default: 4000, or the most that works]
+    #[arg(long, env = "PROBE_RS_SPEED", value_name = "KHZ")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=200_000))]
+    pub speed: Option<u32>,
+    /// swd or jtag
+    #[arg(long, env = "PROBE_RS_PROTOCOL")]
+    pub protocol: Option<WireProtocol>,
+    /// Hold the reset line while attaching, which restarts the firmware
+    #[arg(long, env = "PROBE_RS_CONNECT_UNDER_RESET")]
+    #[arg(value_parser = clap::builder::FalseyValueParser::new())]
+    pub connect_under_reset: bool,
+    /// A probe-rs target description, for a chip that is not built in
+    #[arg(long, env = "PROBE_RS_CHIP_DESCRIPTION_PATH", value_name = "YAML")]
+    pub chip_description_path: Option<PathBuf>,
+}
+
+impl ProbeArgs {
+    /// The options for one chip behind one probe.
+    pub fn new(chip: &str, probe: &str) -> Self {
+        Self {
+            chip: Some(chip.to_owned()),
+            probe: Some(probe.to_owned()),
+            ..Self::default()
+        }
+    }
+
+    /// Attaches without halting or resetting the target, unless `connect_under_reset` is set.
+    pub fn attach(&self) -> Result<ProbeLink, LinkError> {
+        flash::start(self, Startup::Attach, None, &mut |_| {})
+    }
+}
