@@ -87,7 +87,7 @@ pub struct ClockInfo {
     pub hz: u32,
     /// Nanoseconds in a kernel tick. Deadlines and periods count these.
     pub tick_ns: u32,
-    /// A 32-bit register that holds the low half of the current stamp, or zero if there is none.
+    /// The 32-bit register that holds the trace counter, or zero if there is none.
     pub counter_address: u32,
 }
 
@@ -212,8 +212,8 @@ table! {
         KernelStamp,
         /// The kernel time at that stamp, in kernel ticks. It wraps at its size.
         KernelTicks,
-        /// The low half of the latest stamp that the kernel has read: the best guess at the present
-        /// where the counter cannot be read.
+        /// The counter at the latest submit, start or end: with the recorder's, the best guess at
+        /// the present where the counter cannot be read. It may be older than [`Self::KernelStamp`].
         KernelLastCounter,
         /// The embedded recorder.
         KernelRecorder,
@@ -351,5 +351,10 @@ table! {
         ObjectBoundThread,
         /// The number of the bit that it is bound to.
         ObjectBoundBit,
+
+        /// The counter's reading at [`Self::KernelStamp`].
+        KernelStampCounter,
+        /// The counter's reading at the latest record.
+        RecorderLastCounter,
     }
 }

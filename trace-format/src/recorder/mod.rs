@@ -18,21 +18,21 @@ pub use ring::{Ring, Spill};
 pub use stretches::{Identity, Output};
 
 /// What a recorder needs to know about the system that it records.
-pub trait Source {
+pub trait Source: Copy {
     /// The classes that are compiled in.
     const CLASSES: Classes = Classes::ALL;
     /// Whether a reader sees this core's stores in program order, so that no barrier is needed.
     const STORES_IN_ORDER: bool = false;
 
     /// The ticks since boot when the 32-bit counter read `counter`, which was a moment ago.
-    fn time(counter: u32) -> u64;
+    fn time(self, counter: u32) -> u64;
     /// The number of the active exception, or zero in a thread.
-    fn exception() -> u32;
+    fn exception(self) -> u32;
     /// The thread that is running according to the events so far.
-    fn thread() -> ObjectId;
+    fn thread(self) -> ObjectId;
     /// A stretch was opened in the ring. A reader cannot trust it until it is sealed, so call
     /// [`Recorder::seal`] soon. This must not record.
-    fn opened();
+    fn opened(self);
 }
 
 /// Where the muted classes start in `Recorder::gate`.
@@ -40,7 +40,7 @@ const MUTED_SHIFT: u32 = 16;
 
 /// The writer of one stream.
 ///
-/// A stretch must not stay open while the counter wraps: call [`Self::seal`] at least that often.
+/// A delta cannot show that the counter wrapped, so call [`Self::seal_if_idle`] at least twice a wrap.
 #[repr(C)]
 pub struct Recorder<'r> {
     /// The counter at the last record.
@@ -75,6 +75,7 @@ impl<'r> Recorder<'r> {
     pub const fn place(entry: Entry) -> Place {
         match entry {
             Entry::RecorderCount => Place::new(offset_of!(Self, count), 4),
+            Entry::RecorderLastCounter => Place::new(offset_of!(Self, last), 4),
             Entry::RecorderChecksum => Place::new(offset_of!(Self, sum), 4),
             Entry::RecorderException => Place::new(offset_of!(Self, gate), 2),
             Entry::RecorderMuted => Place::new(offset_of!(Self, gate) + 2, 1),
@@ -85,7 +86,7 @@ impl<'r> Recorder<'r> {
 
     /// Records `event` at counter reading `now`. Returns false if its class is off.
     #[inline(always)]
-    pub fn record<S: Source>(&self, now: u32, event: Event) -> bool {
+    pub fn record<S: Source>(&self, source: S, now: u32, event: Event) -> bool {
         let (class, first_kind) = (event.class(), event.first_kind());
         if !S::CLASSES.contains(class) {
             return false;
@@ -98,17 +99,17 @@ impl<'r> Recorder<'r> {
         let [a, b, c, d, ..] = fields;
         let tag = class.bits() << MUTED_SHIFT | kind;
         if first_kind >= wire::TIME || d != 0 {
-            self.record_slowly::<S>(now, tag, &fields[..length])
+            self.record_slowly(source, now, tag, &fields[..length])
         } else if first_kind <= wire::LAST_CONTEXT_KIND {
-            let recorded = self.record_short::<S, 1, false>(now, tag, a, 0, 0);
+            let recorded = self.record_short::<S, 1, false>(source, now, tag, a, 0, 0);
             if let (true, Event::IsrEnter { .. } | Event::IsrExit { .. }) = (recorded, event) {
                 self.gate.set(self.gate.get() & !0xffff | a & 0xffff);
             }
             recorded
         } else if first_kind < wire::FIRST_TWO_WORD_KIND {
-            self.record_short::<S, 1, true>(now, tag, a, 0, 0)
+            self.record_short::<S, 1, true>(source, now, tag, a, 0, 0)
         } else {
-            self.record_short::<S, 2, true>(now, tag, a, b, c)
+            self.record_short::<S, 2, true>(source, now, tag, a, b, c)
         }
     }
 
@@ -116,6 +117,7 @@ impl<'r> Recorder<'r> {
     /// inlined when optimising for speed and shared when optimising for size.
     fn record_short<S: Source, const WORDS: usize, const RAISED: bool>(
         &self,
+        source: S,
         now: u32,
         tag: u32,
         a: u32,
@@ -125,7 +127,7 @@ impl<'r> Recorder<'r> {
         let delta = now.wrapping_sub(self.last.get());
         let class = tag & Classes::ALL.bits() << MUTED_SHIFT;
         let gated = if RAISED {
-            (self.gate.get() ^ S::exception()) & !(class ^ Classes::ALL.bits() << MUTED_SHIFT)
+            (self.gate.get() ^ source.exception()) & !(class ^ Classes::ALL.bits() << MUTED_SHIFT)
         } else {
             self.gate.get() & class
         };
@@ -144,18 +146,26 @@ impl<'r> Recorder<'r> {
             self.cursor.write(room, words, S::STORES_IN_ORDER);
             return true;
         }
-        self.record_unusual::<S>(now, tag, a, b, c)
+        self.record_unusual(source, now, tag, a, b, c)
     }
 
     #[cold]
     #[inline(never)]
-    fn record_unusual<S: Source>(&self, now: u32, tag: u32, a: u32, b: u32, c: u32) -> bool {
+    fn record_unusual<S: Source>(
+        &self,
+        source: S,
+        now: u32,
+        tag: u32,
+        a: u32,
+        b: u32,
+        c: u32,
+    ) -> bool {
         let length = if tag & wire::KIND_MASK < wire::FIRST_TWO_WORD_KIND {
             1
         } else {
             3
         };
-        self.record_slowly::<S>(now, tag, &[a, b, c][..length])
+        self.record_slowly(source, now, tag, &[a, b, c][..length])
     }
 
     /// The innermost exception whose entry was recorded, or none.

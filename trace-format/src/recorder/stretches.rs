@@ -140,9 +140,16 @@ impl<'r> Recorder<'r> {
         self.seal_as(now, false);
     }
 
+    /// Ends the open stretch if it has had no record for a quarter of the counter's range.
+    pub fn seal_if_idle(&self, now: u32) {
+        if now.wrapping_sub(self.last.get()) >= 1 << 30 {
+            self.seal(now);
+        }
+    }
+
     /// Whether `bytes` of [`State`] records fit, leaving a quarter of the ring for events.
     /// Ends an overflow if the reader has made room.
-    pub fn has_room_to_restate<S: Source>(&self, now: u32, bytes: u32) -> bool {
+    pub fn has_room_to_restate<S: Source>(&self, source: S, now: u32, bytes: u32) -> bool {
         let Some(ring) = self.stretch.ring.get() else {
             return false;
         };
@@ -152,25 +159,31 @@ impl<'r> Recorder<'r> {
         } else {
             &self.stretch.ring_write
         };
-        ring.free(write.get()) >= wanted && self.make_room::<S>(now, 0, false).is_some()
+        ring.free(write.get()) >= wanted && self.make_room(source, now, 0, false).is_some()
     }
 
     /// Records `state` if the ring has room for it, and tells whether it had.
     #[inline(always)]
-    pub fn restate<S: Source>(&self, now: u32, state: State) -> bool {
+    pub fn restate<S: Source>(&self, source: S, now: u32, state: State) -> bool {
         let (mut fields, mut length) = ([0; MAX_FIELDS], 0);
         let kind = state.encode(&mut |word| {
             fields[length] = word;
             length += 1;
         });
-        self.record_slowly::<S>(now, kind, &fields[..length])
+        self.record_slowly(source, now, kind, &fields[..length])
     }
 
     /// Records anything. Returns whether an event's class is on, or whether a state was written.
     #[inline(never)]
-    pub(super) fn record_slowly<S: Source>(&self, now: u32, tag: u32, fields: &[u32]) -> bool {
+    pub(super) fn record_slowly<S: Source>(
+        &self,
+        source: S,
+        now: u32,
+        tag: u32,
+        fields: &[u32],
+    ) -> bool {
         let (kind, counted) = (tag & 0xff, tag & 0xff < wire::FIRST_STATE_KIND);
-        self.adopt_classes::<S>(now);
+        self.adopt_classes(source, now);
         if self.gate.get() >> MUTED_SHIFT & tag >> MUTED_SHIFT != 0 {
             return false;
         }
@@ -190,17 +203,19 @@ impl<'r> Recorder<'r> {
         };
         let end = MAX_RECORD_WORDS.min(3 + body);
 
-        let room = self.make_room::<S>(now, end as u32 * 4, counted);
+        let room = self.make_room(source, now, end as u32 * 4, counted);
         self.count
             .set(self.count.get().wrapping_add(u32::from(counted)));
         let Some(room) = room else { return counted };
 
         let delta = now.wrapping_sub(self.last.replace(now));
         words[2] |= (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
-        if counted && kind > wire::LAST_CONTEXT_KIND && S::exception() != self.traced_exception().0
+        if counted
+            && kind > wire::LAST_CONTEXT_KIND
+            && source.exception() != self.traced_exception().0
         {
             first -= 1;
-            words[first] = wire::EXCEPTION | S::exception() << DELTA_SHIFT;
+            words[first] = wire::EXCEPTION | source.exception() << DELTA_SHIFT;
         }
         if delta >> DELTA_BITS != 0 {
             first -= 1;
@@ -213,7 +228,7 @@ impl<'r> Recorder<'r> {
     }
 
     /// A stretch records one set of classes, so a change seals it.
-    fn adopt_classes<S: Source>(&self, now: u32) {
+    fn adopt_classes<S: Source>(&self, source: S, now: u32) {
         let request = Classes::from_bits(self.mute_request.load(Ordering::Relaxed));
         let wanted = S::CLASSES.without(request).completed();
         if wanted != self.classes::<S>() {
@@ -227,12 +242,18 @@ impl<'r> Recorder<'r> {
             self.gate
                 .set(S::CLASSES.without(wanted).bits() << MUTED_SHIFT | exception);
             // An empty stretch tells the reader, even if no event ever follows.
-            self.make_room::<S>(now, 0, false);
+            self.make_room(source, now, 0, false);
         }
     }
 
     /// Leaves a stretch open with at least `bytes` free before its seal, and returns how many are.
-    fn make_room<S: Source>(&self, now: u32, bytes: u32, may_spill: bool) -> Option<u32> {
+    fn make_room<S: Source>(
+        &self,
+        source: S,
+        now: u32,
+        bytes: u32,
+        may_spill: bool,
+    ) -> Option<u32> {
         let stretch = &self.stretch;
         let spill = stretch.spill.get()?;
         let (output, offset) = (self.output(), self.cursor.offset.get());
@@ -264,8 +285,8 @@ impl<'r> Recorder<'r> {
                 let write = stretch.ring_write.get();
                 let capacity = (ring.bytes() / 8).min(MAX_STRETCH_WORDS as u32) * 4;
                 self.cursor.aim(ring.words, ring.write, write);
-                self.open::<S>(now, Output::Ring, capacity);
-                S::opened();
+                self.open(source, now, Output::Ring, capacity);
+                source.opened();
                 return Some(capacity.min(ring.free(write).max(FRAME_BYTES + bytes)) - FRAME_BYTES);
             }
         }
@@ -300,11 +321,11 @@ impl<'r> Recorder<'r> {
                 0
             },
         );
-        self.open::<S>(now, Output::Spill, capacity);
+        self.open(source, now, Output::Spill, capacity);
         Some(room)
     }
 
-    fn open<S: Source>(&self, now: u32, output: Output, capacity: u32) {
+    fn open<S: Source>(&self, source: S, now: u32, output: Output, capacity: u32) {
         let stretch = &self.stretch;
         stretch.output.set(output);
         stretch.start.set(self.cursor.offset.get());
@@ -323,10 +344,10 @@ impl<'r> Recorder<'r> {
             boot,
             classes: self.classes::<S>(),
             hz,
-            time: S::time(now),
+            time: source.time(now),
             count: stretch.synced_count.get(),
             exception: self.traced_exception().0,
-            thread: S::thread(),
+            thread: source.thread(),
             ring_bytes: stretch.ring.get().map_or(0, |ring| ring.bytes()),
             simulated,
             spilled: output == Output::Spill,
