@@ -4,5 +4,8 @@
 pub mod elf;
 pub mod input;
 pub mod memory;
+pub mod model;
+pub mod session;
 pub mod snapshot;
+pub mod stream;
 pub mod symbols;

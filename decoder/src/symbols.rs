@@ -234,6 +234,20 @@ pub struct SymbolTable {
     pub bits: BTreeMap<u32, BTreeMap<u8, String>>,
 }
 
+impl SymbolTable {
+    /// Adds the names in `more`, which is of the same build.
+    pub fn merge(&mut self, more: Self) {
+        self.build_id = more.build_id;
+        self.objects.extend(more.objects);
+        self.interrupts.extend(more.interrupts);
+        self.handlers.extend(more.handlers);
+        self.functions.extend(more.functions);
+        self.sites.extend(more.sites);
+        self.labels.extend(more.labels);
+        self.bits.extend(more.bits);
+    }
+}
+
 impl Symbols for SymbolTable {
     fn build_id(&self) -> Option<u32> {
         self.build_id
