@@ -15,9 +15,9 @@ pub struct LinkArgs {
     /// Read defmt logs from that server too
     #[arg(long, value_name = "HOST:PORT", requires = "tcp")]
     pub tcp_log: Option<String>,
-    /// The trace's RTT channel, which J-Link must be told
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub rtt_channel: u8,
+    /// Ask J-Link for this RTT channel [default: 1, if the server is seen to be J-Link]
+    #[arg(long, value_name = "N", requires = "tcp")]
+    pub rtt_channel: Option<u8>,
     /// Read the trace from a serial port
     #[arg(long, value_name = "PORT")]
     pub serial: Option<String>,

@@ -9,6 +9,7 @@
 
 mod arguments;
 pub mod cortex_m;
+mod doctor;
 mod error;
 mod live;
 mod probe;
@@ -16,6 +17,7 @@ pub mod rtt;
 mod target;
 
 pub use arguments::LinkArgs;
+pub use doctor::{Check, Verdict, doctor};
 pub use error::LinkError;
 pub use live::{Condition, Live, Remote, Source, Status, Watcher};
 pub use probe::{FlashProgress, ProbeArgs, ProbeInfo, ProbeLink, Startup, list_probes};

@@ -4,6 +4,7 @@ mod kernel;
 mod memory;
 mod pace;
 mod remote;
+mod server;
 mod status;
 mod stream;
 mod watch;
@@ -47,8 +48,8 @@ pub enum Source {
         address: String,
         /// `HOST:PORT` of the defmt channel.
         log_address: Option<String>,
-        /// The trace channel's number, for J-Link.
-        channel: u8,
+        /// The channel to ask J-Link for. With none, a server that is known as J-Link is asked for 1.
+        channel: Option<u8>,
     },
     /// A UART that the firmware drains its ring to.
     Serial {

@@ -54,6 +54,11 @@ impl ProbeArgs {
         }
     }
 
+    /// The probe that these options select.
+    pub fn choose_probe(&self) -> Result<ProbeInfo, LinkError> {
+        select::choose(self)
+    }
+
     /// Attaches without halting or resetting the target, unless `connect_under_reset` is set.
     pub fn attach(&self) -> Result<ProbeLink, LinkError> {
         flash::start(self, Startup::Attach, None, &mut |_| {})

@@ -1,7 +1,6 @@
 //! Passive links, which only carry bytes: an RTT server's socket, or a serial port.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{ErrorKind, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -9,32 +8,32 @@ use std::time::{Duration, Instant};
 use emb_decoder::input::{Attachment, Input};
 use emb_trace_format::stretch::MAGIC;
 
+use super::server::{Server, Wanted};
 use super::{Condition, HOST_TIME_PERIOD, Outlet, Request, Starting};
 use crate::LinkError;
 
 /// How often a blocked read looks up.
 const TICK: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(200);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A link is quiet after this long without a byte.
 const SILENCE: Duration = Duration::from_secs(1);
 /// A trace has a sync in every kilobyte, so this much without one is something else.
 const MAX_UNSYNCED_BYTES: usize = 2048;
-/// J-Link's telnet server greets with three lines, of which these are the starts.
-const J_LINK_BANNER: [&[u8]; 3] = [b"SEGGER J-Link", b"J-Link", b"Process:"];
 
 type Stream = Box<dyn Read + Send>;
 
 pub(super) fn run_tcp(
     address: &str,
     log_address: Option<&str>,
-    channel: u8,
+    channel: Option<u8>,
     report: &dyn Fn(Starting),
     outlet: &Outlet,
     requests: &Receiver<Request>,
 ) {
-    let trace = || connect(address, channel);
-    let log = log_address.map(|address| move || connect(address, 0));
+    let connect =
+        |address, channel| Ok(Box::new(Server::connect(address, channel, TICK)?) as Stream);
+    let trace = || connect(address, Wanted::Trace(channel));
+    let log = log_address.map(|address| move || connect(address, Wanted::Log));
     let (first, first_log) = match (trace(), log.map(|open| open()).transpose()) {
         (Ok(trace), Ok(log)) => (trace, log),
         (Err(error), _) | (_, Err(error)) => return report(Starting::Done(Err(error))),
@@ -108,67 +107,6 @@ fn serial_advice(error: &serialport::Error) -> String {
     }
 }
 
-fn connect(address: &str, channel: u8) -> Result<Stream, LinkError> {
-    let failed = |error: io::Error| {
-        let advice = match error.kind() {
-            ErrorKind::InvalidInput => "Write it as HOST:PORT, such as localhost:9091.",
-            _ => "Start the RTT server first; in OpenOCD, with `rtt server start PORT 1`.",
-        };
-        LinkError::because(format!("cannot connect to {address}"), &error, advice)
-    };
-    let mut result = Err(ErrorKind::AddrNotAvailable.into());
-    for candidate in address.to_socket_addrs().map_err(failed)? {
-        result = result.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-    }
-    let mut stream = result.map_err(failed)?;
-    greet(&mut stream, channel).map_err(failed)?;
-    Ok(Box::new(stream))
-}
-
-/// J-Link takes a configuration string in the first 100 ms, and serves channel 0 without one.
-/// Other servers would pass it to the firmware as input, so it goes only to J-Link's usual port or
-/// in answer to its banner.
-fn greet(stream: &mut TcpStream, channel: u8) -> io::Result<()> {
-    const J_LINK_PORT: u16 = 19021;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(TICK))?;
-    let mut start = [0; 6];
-    if stream.peer_addr()?.port() == J_LINK_PORT
-        || stream.peek(&mut start).is_ok() && J_LINK_BANNER[0].starts_with(&start)
-    {
-        stream.write_all(format!("$$SEGGER_TELNET_ConfigStr=RTTCh;{channel}$$").as_bytes())?;
-    }
-    Ok(())
-}
-
-/// Drops J-Link's banner, however it is split. In the defmt channel it would spoil the first frame.
-#[derive(Default)]
-struct Banner {
-    held: Vec<u8>,
-    is_over: bool,
-}
-
-impl Banner {
-    fn strip(&mut self, bytes: &[u8]) -> Vec<u8> {
-        self.held.extend_from_slice(bytes);
-        while !self.is_over {
-            let fits = |start: &&[u8]| {
-                self.held
-                    .iter()
-                    .zip(*start)
-                    .all(|(left, right)| left == right)
-            };
-            self.is_over = !J_LINK_BANNER.iter().any(fits) || self.held.len() > 1 << 16;
-            match self.held.iter().position(|&byte| byte == b'\n') {
-                _ if self.is_over => {}
-                Some(end) => drop(self.held.drain(..=end)),
-                None => return Vec::new(),
-            }
-        }
-        std::mem::take(&mut self.held)
-    }
-}
-
 enum News<'a> {
     Connected,
     /// Empty when a tick has passed with nothing.
@@ -189,14 +127,13 @@ fn pump(
         let cause = match connection {
             Ok(mut stream) => {
                 tell(News::Connected);
-                let mut banner = Banner::default();
                 loop {
                     if should_stop(Duration::ZERO) {
                         return;
                     }
                     match stream.read(&mut buffer) {
                         Ok(0) => break "the other end closed the connection".to_owned(),
-                        Ok(length) => tell(News::Bytes(&banner.strip(&buffer[..length]))),
+                        Ok(length) => tell(News::Bytes(&buffer[..length])),
                         Err(error) => match error.kind() {
                             ErrorKind::WouldBlock
                             | ErrorKind::TimedOut

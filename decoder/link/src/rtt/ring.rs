@@ -121,16 +121,39 @@ impl Ring {
         let mut bytes = self.read(target, waiting.min(MAX_CHUNK), ahead, spare_bytes)?;
         let suspect = std::mem::take(&mut self.suspect);
         if !suspect.is_empty() && bytes.starts_with(&suspect) {
-            if looks_asleep(&bytes[suspect.len()..]) {
+            if self.looks_asleep(&bytes, suspect.len()) {
                 bytes = suspect;
             }
-        } else if looks_asleep(&bytes) {
+        } else if self.looks_asleep(&bytes, 0) {
             self.suspect = bytes;
             return Ok(waiting);
         }
         self.unconfirmed = bytes;
         self.write_offset(target, self.after(&self.unconfirmed))?;
         Ok(waiting)
+    }
+
+    /// Whether `bytes`, past the first `known`, may hold a sleeping chip's zeros: a long run of
+    /// them, or some at either end of a transfer. Real data seldom has those.
+    fn looks_asleep(&self, bytes: &[u8], known: usize) -> bool {
+        const RUN: usize = 12;
+        let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
+        let (mut offset, mut rest) = (self.after(&bytes[..known]), &bytes[known..]);
+        while !rest.is_empty() {
+            let left_in_page = PAGE as u32 - (self.channel.buffer + offset) % PAGE as u32;
+            let length = left_in_page.min(self.channel.size - offset);
+            let transfer;
+            (transfer, rest) = rest.split_at(rest.len().min(length as usize));
+            let word = transfer.len().min(4);
+            if is_zero(&transfer[..word])
+                || is_zero(&transfer[transfer.len() - word..])
+                || transfer.windows(RUN).any(is_zero)
+            {
+                return true;
+            }
+            offset = (offset + length) % self.channel.size;
+        }
+        false
     }
 
     fn write_offset(&mut self, target: &mut dyn Target, offset: u32) -> Result<(), MemoryError> {
@@ -215,11 +238,4 @@ impl Ring {
         }
         Ok(bytes)
     }
-}
-
-/// Neither channel has long runs of zeros, but for the first sync of a boot.
-fn looks_asleep(bytes: &[u8]) -> bool {
-    const RUN: usize = 12;
-    let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
-    bytes.windows(RUN).any(is_zero) || bytes.last_chunk::<4>().is_some_and(|end| is_zero(end))
 }
