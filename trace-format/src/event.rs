@@ -84,7 +84,7 @@ records! {
             { item: ObjectId, site: SiteId }
         /// A timer or delayed item expired, `late` after its deadline. If `calls`, its callback runs
         /// here, up to a [`Self::TimerReturn`]; otherwise its [`Self::WorkSubmit`] comes next.
-        /// A periodic timer is armed again, one period after that deadline.
+        /// A periodic timer is armed again for the first whole period after that deadline that is still ahead.
         TimerExpire "timer_expire" = 48..=49 in TIMER [calls: bool] { timer: ObjectId, late: Nanos }
         /// The application reported a value.
         Value "value" = 50 in USER { label: LabelId, value: i32 }

@@ -1,0 +1,26 @@
+//! The token that lets code block.
+
+use core::marker::PhantomData;
+
+use crate::Thread;
+
+/// Proof that this code runs in a thread, and in which one.
+///
+/// Every call that can block takes one. An interrupt handler has no way to get it.
+pub struct Context {
+    thread: &'static Thread,
+    stays_in_its_thread: PhantomData<*mut ()>,
+}
+
+impl Context {
+    /// The token of `thread`, which must be the caller.
+    pub(crate) const fn new(thread: &'static Thread) -> Self {
+        Self { thread, stays_in_its_thread: PhantomData }
+    }
+
+    /// The running thread.
+    #[inline(always)]
+    pub const fn thread(&self) -> &'static Thread {
+        self.thread
+    }
+}

@@ -1,0 +1,48 @@
+//! What happens when the kernel cannot go on, or is misused.
+
+use core::panic::Location;
+
+pub use emb_trace_format::FaultKind;
+use emb_trace_format::Event;
+
+use crate::lock::locked;
+use crate::trace::{self, Site};
+use crate::{Error, config, port};
+
+/// Why the kernel stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The call that went wrong, where the build keeps call sites.
+    pub location: Option<&'static Location<'static>>,
+}
+
+/// Stops the system.
+#[cold]
+pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
+    locked(|lock| {
+        trace::record(lock, || Event::Fault { kind, address: 0, site: site.id(lock) });
+        trace::seal(lock);
+    });
+    port::stop(Fault { kind, location: site.location() })
+}
+
+/// Faults in a checked build, and is `error` in a release build.
+#[inline(always)]
+pub(crate) fn misuse(kind: FaultKind, error: Error, site: Site) -> Error {
+    core::hint::cold_path();
+    if config::CHECKED { raise(kind, site) } else { error }
+}
+
+/// Misuse by an argument that is not allowed.
+#[inline(always)]
+pub(crate) fn bad_argument(site: Site) -> Error {
+    misuse(FaultKind::ApiArgument, Error::Invalid, site)
+}
+
+/// Misuse by a call from the wrong context.
+#[inline(always)]
+pub(crate) fn bad_context(site: Site) -> Error {
+    misuse(FaultKind::ApiContext, Error::Denied, site)
+}

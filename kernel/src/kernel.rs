@@ -1,0 +1,63 @@
+//! The kernel's own state, and how it comes up.
+
+use core::cell::Cell;
+
+use crate::list::{Link, List};
+use crate::lock::{Locked, Shared};
+use crate::object::Object;
+use crate::ready::Ready;
+use crate::thread::IDLE;
+use crate::time::clock::Timebase;
+use crate::time::deadline::Deadline;
+use crate::{Thread, trace};
+
+/// One structure, so that one register reaches all that the fast paths need.
+#[repr(C)]
+pub(crate) struct Kernel {
+    #[cfg(feature = "trace")]
+    pub(crate) trace: trace::Tracer,
+    pub(crate) busy: Cell<bool>,
+    pub(crate) booted: Cell<bool>,
+    pub(crate) started: Cell<bool>,
+    /// The thread whose registers are in the core.
+    pub(crate) current: Cell<&'static Thread>,
+    pub(crate) ready: Ready,
+    pub(crate) threads: Link<Thread>,
+    pub(crate) objects: Link<Object>,
+    pub(crate) deadlines: List<Deadline>,
+    pub(crate) time: Timebase,
+}
+
+pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
+    #[cfg(feature = "trace")]
+    trace: trace::Tracer::new(),
+    busy: Cell::new(false),
+    booted: Cell::new(false),
+    started: Cell::new(false),
+    current: Cell::new(&IDLE),
+    ready: Ready::new(),
+    threads: Cell::new(None),
+    objects: Cell::new(None),
+    deadlines: List::new(),
+    time: Timebase::new(),
+});
+
+#[inline(always)]
+pub(crate) fn kernel(lock: Locked<'_>) -> &Kernel {
+    KERNEL.get(lock)
+}
+
+/// Starts the clock and the recorder on the first call that needs them, so there is no order to get wrong.
+#[inline(always)]
+pub(crate) fn boot(lock: Locked<'_>) {
+    #[cold]
+    fn first_time(lock: Locked<'_>) {
+        kernel(lock).booted.set(true);
+        kernel(lock).time.start();
+        trace::start(lock);
+        crate::time::clock::set_alarm(lock);
+    }
+    if !kernel(lock).booted.get() {
+        first_time(lock);
+    }
+}

@@ -1,0 +1,88 @@
+//! A preemptive real-time kernel for Cortex-M that traces itself.
+//!
+//! ```
+//! use emb::prelude::*;
+//!
+//! static APP: Thread = Thread::new(Priority::new(3));
+//! static APP_STACK: Stack<1024> = Stack::new();
+//! static FRAMES: Semaphore = Semaphore::new(0);
+//! static RX_WORK: Work = Work::new(|_| FRAMES.give().unwrap());
+//! emb::bits! { FRAME_READY = 0 }
+//!
+//! fn app(cx: &Context) {
+//!     FRAMES.bind(&APP, FRAME_READY).unwrap();
+//!     SYSTEM_QUEUE.submit(&RX_WORK).unwrap();
+//!     assert_eq!(cx.wait_any(FRAME_READY, 100.millis()), Ok(FRAME_READY));
+//!     assert_eq!(FRAMES.try_take(), Ok(()));
+//! }
+//!
+//! let mut sim = emb::sim::Sim::new(); // On a board, end `main` with `emb::run()` instead.
+//! APP.start(&APP_STACK, app).unwrap();
+//! sim.run_for(1.secs()).unwrap();
+//! assert_eq!(APP.lifecycle(), emb::Lifecycle::Terminated);
+//! ```
+//!
+//! # Principles
+//!
+//! - Objects are statics, built by `const fn` and used through `&'static self`. Nothing is freed,
+//!   so no link can dangle.
+//! - Only a thread can block, because only a thread has a [`Context`].
+//! - One lock guards the kernel and the recorder. State is in cells that its token opens.
+//! - Every blocking call goes through the one protocol in `wait`.
+//! - `unsafe` is allowed only in `port`, `lock`, `stack`, `callback` and modules that say so at the top.
+#![cfg_attr(target_os = "none", no_std)]
+#![deny(unsafe_code)]
+
+#[macro_use]
+mod descriptor;
+
+mod bits;
+mod callback;
+pub mod config;
+mod context;
+mod error;
+pub mod fault;
+mod kernel;
+mod list;
+mod lock;
+mod notify;
+mod object;
+mod port;
+mod ready;
+mod scheduler;
+mod semaphore;
+mod stack;
+mod thread;
+pub mod time;
+mod timer;
+pub mod trace;
+mod wait;
+mod work;
+
+pub use bits::Bits;
+pub use context::Context;
+pub use emb_kernel_macros::interrupt;
+pub use emb_trace_format::descriptor::WorkState;
+pub use emb_trace_format::{Lifecycle, WaitMode};
+pub use error::{Error, Result};
+#[cfg(target_os = "none")]
+pub use port::cortex_m::{run, run_with_idle};
+#[cfg(not(target_os = "none"))]
+pub use port::sim;
+pub use scheduler::SchedulerLock;
+pub use semaphore::Semaphore;
+pub use stack::Stack;
+pub use thread::{Priority, Thread};
+pub use timer::Timer;
+#[cfg(emb_system_queue)]
+pub use work::SYSTEM_QUEUE;
+pub use work::{Canceled, DelayedWork, QueueStatistics, Work, WorkQueue};
+
+/// The names that most firmware needs.
+pub mod prelude {
+    #[cfg(emb_system_queue)]
+    pub use crate::SYSTEM_QUEUE;
+    pub use crate::time::Timeout::{Forever, NoWait};
+    pub use crate::time::{Duration, Instant, TimeUnits as _};
+    pub use crate::{Bits, Context, DelayedWork, Priority, Semaphore, Stack, Thread, Timer, Work, WorkQueue};
+}

@@ -1,0 +1,89 @@
+//! The one lock, and the state that it guards.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use crate::kernel::kernel;
+use crate::port;
+
+/// Proof that nothing else can enter the kernel. It cannot leave the closure that gets it.
+#[derive(Clone, Copy)]
+pub(crate) struct Locked<'l>(PhantomData<*mut &'l ()>);
+
+/// Runs `section` with the lock held and the kernel marked busy for debuggers.
+/// A switch that it asks for happens when the lock is released.
+#[inline(always)]
+pub(crate) fn locked<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
+    masked(|lock| {
+        kernel(lock).busy.set(true);
+        compiler_fence(Ordering::SeqCst);
+        let result = section(lock);
+        compiler_fence(Ordering::SeqCst);
+        kernel(lock).busy.set(false);
+        result
+    })
+}
+
+/// Like [`locked`], for a section that changes nothing which a debugger lists.
+#[inline(always)]
+pub(crate) fn masked<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
+    let before = port::mask();
+    let result = section(Locked(PhantomData));
+    port::restore(before);
+    result
+}
+
+/// Like [`masked`], at the edge of a handler, where interrupts are known to be unmasked.
+#[cfg(feature = "trace")]
+#[inline(always)]
+pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
+    port::mask_in_handler();
+    let result = section(Locked(PhantomData));
+    port::unmask_in_handler();
+    result
+}
+
+/// State that only the lock's holder can reach. Its fields are cells.
+///
+/// On the sim port its bytes are put back when a run ends, so `T` must not own anything.
+#[repr(C)]
+pub(crate) struct Shared<T> {
+    value: T,
+    #[cfg(not(target_os = "none"))]
+    saved: port::sim::Saved,
+}
+
+// SAFETY: a `&T` needs a `Locked`, and one context at a time holds the lock; or `T` is `Sync`.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl<T: 'static> Shared<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self {
+            value,
+            #[cfg(not(target_os = "none"))]
+            saved: port::sim::Saved::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get<'l>(&'static self, _: Locked<'l>) -> &'l T {
+        self.value()
+    }
+
+    /// State that is made of atomics needs no lock.
+    #[inline(always)]
+    pub(crate) fn atomics(&'static self) -> &'static T
+    where
+        T: Sync,
+    {
+        self.value()
+    }
+
+    #[inline(always)]
+    fn value(&'static self) -> &'static T {
+        #[cfg(not(target_os = "none"))]
+        self.saved.save(&self.value);
+        &self.value
+    }
+}

@@ -1,0 +1,202 @@
+//! Which thread should run: fixed priorities, first come first served among equals.
+//!
+//! A thread that preempts is pushed on a stack, and popped when it blocks. That is the usual life
+//! of an event-driven thread, costs a few instructions, and leaves a preempted thread ahead of its
+//! peers. Threads that must wait their turn go in one queue for each priority.
+//!
+//! Priorities rise strictly up the stack, and no queued thread outranks its top. While the scheduler
+//! is locked, the top is the lock's holder whatever its priority.
+
+use core::cell::Cell;
+use core::ptr;
+
+use crate::config::PRIORITIES;
+use crate::kernel::kernel;
+use crate::list::List;
+use crate::lock::{Locked, Shared};
+use crate::thread::IDLE;
+use crate::{Thread, port};
+
+/// A priority, or one of the two values outside their range.
+pub(crate) type Rank = i16;
+pub(crate) const IDLE_RANK: Rank = -1;
+const LOCKED_RANK: Rank = Rank::MAX;
+const WORDS: usize = PRIORITIES.div_ceil(32);
+
+pub(crate) struct Ready {
+    /// The thread that should run.
+    pub(crate) top: Cell<&'static Thread>,
+    /// What a thread must outrank to preempt.
+    threshold: Cell<Rank>,
+    /// The depth of the scheduler lock. The kernel holds it until it starts.
+    pub(crate) locks: Cell<u16>,
+    /// One bit for each priority that has a thread queued; with more than 32, for each word of those.
+    occupied: Cell<u32>,
+}
+
+struct Queues {
+    words: [Cell<u32>; if WORDS > 1 { WORDS } else { 0 }],
+    threads: [List<Thread>; PRIORITIES],
+}
+
+/// Apart from the kernel's state because it starts as zeros, and so takes no flash.
+static QUEUES: Shared<Queues> = Shared::new(Queues {
+    words: [const { Cell::new(0) }; _],
+    threads: [const { List::new() }; _],
+});
+
+impl Ready {
+    pub(crate) const fn new() -> Self {
+        Self { top: Cell::new(&IDLE), threshold: Cell::new(LOCKED_RANK), locks: Cell::new(1), occupied: Cell::new(0) }
+    }
+}
+
+#[inline(always)]
+fn ready(lock: Locked<'_>) -> &Ready {
+    &kernel(lock).ready
+}
+
+#[inline(always)]
+pub(crate) fn top(lock: Locked<'_>) -> &'static Thread {
+    ready(lock).top.get()
+}
+
+/// Makes `thread` ready, behind its peers, unless it is suspended.
+#[inline(always)]
+pub(crate) fn add(lock: Locked<'_>, thread: &'static Thread) {
+    let state = thread.state(lock);
+    if state.suspended.get() {
+        core::hint::cold_path();
+    } else if state.priority.get() > ready(lock).threshold.get() {
+        push(lock, thread, top(lock));
+        port::request_switch();
+    } else {
+        enqueue(lock, thread, List::push_back);
+    }
+}
+
+/// Takes out `thread`, which is ready, and returns the thread that should run now.
+#[inline(always)]
+pub(crate) fn remove(lock: Locked<'_>, thread: &'static Thread) -> &'static Thread {
+    if !ptr::eq(top(lock), thread) {
+        remove_buried(lock, thread);
+        return top(lock);
+    }
+    let next = thread.state(lock).below.get().unwrap_or(&IDLE);
+    port::request_switch();
+    ready(lock).top.set(next);
+    ready(lock).threshold.set(next.state(lock).priority.get());
+    if ready(lock).occupied.get() == 0 { next } else { promote(lock) }
+}
+
+#[cold]
+fn remove_buried(lock: Locked<'_>, thread: &'static Thread) {
+    rearrange(lock, &|| dequeue(lock, thread));
+}
+
+/// Takes one level of the scheduler lock for the current thread.
+pub(crate) fn lock_scheduler(lock: Locked<'_>) {
+    ready(lock).locks.update(|depth| depth + 1);
+    if ptr::eq(top(lock), kernel(lock).current.get()) {
+        ready(lock).threshold.set(LOCKED_RANK);
+    } else {
+        // A switch was asked for while interrupts were masked; it has to wait now.
+        rearrange(lock, &|| ());
+    }
+}
+
+/// Releases one level of it.
+pub(crate) fn unlock_scheduler(lock: Locked<'_>) {
+    let ready = ready(lock);
+    ready.locks.update(|depth| depth - 1);
+    if ready.locks.get() == 0 {
+        ready.threshold.set(top(lock).state(lock).priority.get());
+        if ready.occupied.get() != 0 && !ptr::eq(top(lock), promote(lock)) {
+            port::request_switch();
+        }
+    }
+}
+
+/// Moves every ready thread to the queues, lets `change` work on them, and chooses again.
+/// It takes time in proportion to the number of preempted threads.
+pub(crate) fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
+    let (ready, current) = (ready(lock), kernel(lock).current.get());
+    let mut thread = ready.top.replace(&IDLE);
+    while let Some(below) = thread.state(lock).below.get() {
+        enqueue(lock, thread, List::push_front);
+        thread = below;
+    }
+    change();
+    ready.threshold.set(IDLE_RANK);
+    if ready.locks.get() != 0 {
+        if !ptr::eq(current, &IDLE) {
+            dequeue(lock, current);
+            push(lock, current, &IDLE);
+        }
+        ready.threshold.set(LOCKED_RANK);
+    } else if ready.occupied.get() != 0 {
+        promote(lock);
+    }
+    if !ptr::eq(top(lock), current) {
+        port::request_switch();
+    }
+}
+
+#[inline(always)]
+fn push(lock: Locked<'_>, thread: &'static Thread, below: &'static Thread) {
+    thread.state(lock).below.set(Some(below));
+    ready(lock).top.set(thread);
+    ready(lock).threshold.set(thread.state(lock).priority.get());
+}
+
+/// Pushes the most urgent queued thread if it outranks the top, and returns the top. One is queued.
+#[inline(never)]
+fn promote(lock: Locked<'_>) -> &'static Thread {
+    let highest = |word: u32| (word | 1).ilog2() as usize;
+    let mut priority = highest(ready(lock).occupied.get());
+    if let Some(word) = QUEUES.get(lock).words.get(priority) {
+        priority = priority * 32 + highest(word.get());
+    }
+    if priority as Rank > ready(lock).threshold.get()
+        && let Some(thread) = queue(lock, priority).first()
+    {
+        dequeue(lock, thread);
+        push(lock, thread, top(lock));
+    }
+    top(lock)
+}
+
+fn queue(lock: Locked<'_>, priority: usize) -> &List<Thread> {
+    &QUEUES.get(lock).threads[priority % PRIORITIES]
+}
+
+/// Queues `thread` at the end that `put` chooses.
+#[inline(never)]
+pub(crate) fn enqueue(lock: Locked<'_>, thread: &'static Thread, put: fn(&List<Thread>, Locked<'_>, &'static Thread)) {
+    let priority = thread.state(lock).priority.get() as usize;
+    put(queue(lock, priority), lock, thread);
+    let mut bit = priority;
+    if let Some(word) = QUEUES.get(lock).words.get(priority / 32) {
+        word.update(|word| word | 1 << (priority % 32));
+        bit = priority / 32;
+    }
+    ready(lock).occupied.update(|word| word | 1 << (bit % 32));
+}
+
+/// Takes `thread` out of its queue.
+pub(crate) fn dequeue(lock: Locked<'_>, thread: &'static Thread) {
+    let priority = thread.state(lock).priority.get() as usize;
+    queue(lock, priority).remove(lock, thread);
+    if queue(lock, priority).first().is_some() {
+        return;
+    }
+    let mut bit = priority;
+    if let Some(word) = QUEUES.get(lock).words.get(priority / 32) {
+        word.update(|word| word & !(1 << (priority % 32)));
+        if word.get() != 0 {
+            return;
+        }
+        bit = priority / 32;
+    }
+    ready(lock).occupied.update(|word| word & !(1 << (bit % 32)));
+}

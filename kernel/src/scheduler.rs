@@ -1,0 +1,106 @@
+//! Starting the scheduler, switching threads, and holding switches off.
+
+use core::marker::PhantomData;
+
+use emb_trace_format::Event;
+
+use crate::fault::{self, FaultKind};
+use crate::kernel::{self, kernel};
+use crate::list::List;
+use crate::lock::{Locked, locked};
+use crate::thread::IDLE;
+use crate::trace::{self, Site};
+use crate::{Context, Error, Result, Stack, Thread, config, ready};
+
+pub(crate) static IDLE_STACK: Stack<{ config::IDLE_STACK }> = Stack::new();
+
+/// Sets up the kernel's own threads. The port then becomes the idle thread and calls [`start`].
+pub(crate) fn prepare() {
+    if locked(|lock| kernel(lock).started.replace(true)) {
+        fault::raise(FaultKind::ApiLifecycle, Site::NONE);
+    }
+    let region = IDLE_STACK.region();
+    region.fill();
+    locked(|lock| {
+        kernel::boot(lock);
+        IDLE.begin(lock, region, Site::NONE);
+    });
+    #[cfg(emb_system_queue)]
+    crate::work::start_system_queue();
+}
+
+/// Lets the threads run.
+pub(crate) fn start() {
+    locked(ready::unlock_scheduler);
+}
+
+/// The kernel's part of a context switch. Returns the thread whose registers the port must load.
+#[inline(always)]
+pub(crate) fn switch(lock: Locked<'_>) -> &'static Thread {
+    let next = ready::top(lock);
+    trace::switch(lock, next);
+    kernel(lock).current.set(next);
+    next
+}
+
+/// While one of these exists, no other thread runs. Interrupts still do.
+#[must_use = "the scheduler is unlocked when this is dropped"]
+pub struct SchedulerLock<'cx>(PhantomData<&'cx Context>);
+
+impl Context {
+    /// Locks the scheduler. Locks nest, and a call that could block is misuse while one is held.
+    #[track_caller]
+    pub fn lock_scheduler(&self) -> Result<SchedulerLock<'_>> {
+        let site = Site::caller();
+        locked(|lock| {
+            match kernel(lock).ready.locks.get() {
+                0 => trace::record(lock, || Event::SchedulerLock { site: site.id(lock) }),
+                u16::MAX => return Err(Error::Overflow),
+                _ => {}
+            }
+            ready::lock_scheduler(lock);
+            Ok(SchedulerLock(PhantomData))
+        })
+    }
+
+    /// Lets the other ready threads of this priority run first.
+    #[track_caller]
+    pub fn yield_now(&self) -> Result {
+        let (thread, site) = (self.thread(), Site::caller());
+        locked(|lock| {
+            crate::wait::check_may_block(lock, site)?;
+            ready::rearrange(lock, &|| {
+                ready::dequeue(lock, thread);
+                ready::enqueue(lock, thread, List::push_back);
+            });
+            Ok(())
+        })
+    }
+}
+
+impl Drop for SchedulerLock<'_> {
+    fn drop(&mut self) {
+        locked(unlock);
+    }
+}
+
+fn unlock(lock: Locked<'_>) {
+    if kernel(lock).ready.locks.get() == 1 {
+        trace::record(lock, || Event::SchedulerUnlock {});
+    }
+    ready::unlock_scheduler(lock);
+}
+
+/// Releases locks that were forgotten by a thread or handler that has returned. That is misuse.
+#[inline(always)]
+pub(crate) fn release_forgotten_locks(lock: Locked<'_>) {
+    #[cold]
+    fn release(lock: Locked<'_>) {
+        fault::misuse(FaultKind::ApiLifecycle, Error::Denied, Site::NONE);
+        kernel(lock).ready.locks.set(1);
+        unlock(lock);
+    }
+    if kernel(lock).ready.locks.get() != 0 {
+        release(lock);
+    }
+}

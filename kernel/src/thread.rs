@@ -1,0 +1,226 @@
+//! Threads.
+
+use core::cell::Cell;
+use core::ptr;
+
+use emb_trace_format::descriptor::DeadlineKind;
+use emb_trace_format::{Event, Lifecycle, ObjectType, ThreadRole};
+
+use crate::fault::{self, FaultKind};
+use crate::kernel::{self, kernel};
+use crate::list::{Link, Links, Node};
+use crate::lock::{Locked, Shared, locked, masked};
+use crate::notify::Notifications;
+use crate::object::Object;
+use crate::ready::{self, IDLE_RANK, Rank};
+use crate::stack::{Region, Unclaimed};
+use crate::time::deadline::Deadline;
+use crate::trace::{self, Site, Traced};
+use crate::wait::Outcome;
+use crate::{Context, Error, Result, Stack, Work, WorkQueue, config, port, scheduler};
+
+/// How urgent a thread is. A higher number preempts a lower one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority(u8);
+
+impl Priority {
+    /// The most urgent priority of this configuration.
+    pub const MAX: Self = Self((config::PRIORITIES - 1) as u8);
+
+    /// The priority `level`.
+    ///
+    /// # Panics
+    /// If it is above [`Self::MAX`]. In a static, that fails the build.
+    pub const fn new(level: u8) -> Self {
+        assert!(level <= Self::MAX.0, "this priority is too high; raise EMB_PRIORITIES");
+        Self(level)
+    }
+
+    /// Its number.
+    pub const fn level(self) -> u8 {
+        self.0
+    }
+}
+
+/// A thread of execution with its own stack and notification bits.
+#[repr(C, align(8))]
+pub struct Thread {
+    /// What other threads wait on when they wait for this one. First, so that both have one id.
+    pub(crate) object: Object,
+    pub(crate) outcome: Shared<Outcome>,
+    pub(crate) state: Shared<ThreadState>,
+    pub(crate) deadline: Deadline,
+}
+
+#[repr(C)]
+pub(crate) struct ThreadState {
+    pub(crate) suspended: Cell<bool>,
+    pub(crate) lifecycle: Cell<Lifecycle>,
+    /// The priority that it runs at.
+    pub(crate) priority: Cell<Rank>,
+    pub(crate) base_priority: Cell<u8>,
+    pub(crate) role: ThreadRole,
+    /// It has been given a stack, and is about to start.
+    pub(crate) starting: Cell<bool>,
+    /// Where the port saved its registers.
+    pub(crate) saved: Cell<usize>,
+    pub(crate) stack: Cell<Region>,
+    /// The thread that it preempted. Only the idle thread has none, once it has run.
+    pub(crate) below: Link<Thread>,
+    /// Its place among the ready threads, or among an object's waiters.
+    pub(crate) links: Links<Thread>,
+    pub(crate) waits_on: Link<Object>,
+    /// The queue that it serves, if any, and the item whose handler it is in.
+    pub(crate) queue: Link<WorkQueue>,
+    pub(crate) running_item: Link<Work>,
+    pub(crate) owned: Link<Object>,
+    pub(crate) entry: Cell<Option<fn(&Context)>>,
+    pub(crate) next_started: Link<Thread>,
+    pub(crate) notifications: Notifications,
+}
+
+pub(crate) static IDLE: Thread = Thread::with_role(Priority(0), ThreadRole::Idle);
+
+impl Thread {
+    /// A thread that does not run until it is started.
+    pub const fn new(priority: Priority) -> Self {
+        Self::with_role(priority, ThreadRole::Application)
+    }
+
+    pub(crate) const fn with_role(priority: Priority, role: ThreadRole) -> Self {
+        let (of, rank) = match role {
+            ThreadRole::Application => (ObjectType::Thread, priority.0 as Rank),
+            ThreadRole::Queue => (ObjectType::WorkQueue, priority.0 as Rank),
+            ThreadRole::Idle => (ObjectType::Thread, IDLE_RANK),
+        };
+        Self {
+            object: Object::new(of, 0, 0),
+            outcome: Shared::new(Outcome::new()),
+            state: Shared::new(ThreadState {
+                suspended: Cell::new(false),
+                lifecycle: Cell::new(Lifecycle::Unstarted),
+                priority: Cell::new(rank),
+                base_priority: Cell::new(priority.0),
+                role,
+                starting: Cell::new(false),
+                saved: Cell::new(0),
+                stack: Cell::new(Region::EMPTY),
+                below: Cell::new(None),
+                links: Links::new(),
+                waits_on: Cell::new(None),
+                queue: Cell::new(None),
+                running_item: Cell::new(None),
+                owned: Cell::new(None),
+                entry: Cell::new(None),
+                next_started: Cell::new(None),
+                notifications: Notifications::new(),
+            }),
+            deadline: Deadline::new(DeadlineKind::Thread),
+        }
+    }
+
+    /// Makes the thread run `entry` on `stack`. It terminates when `entry` returns, and can then
+    /// be started again, with no bits pending.
+    ///
+    /// # Errors
+    /// [`Error::Exists`] if it has not terminated. Another thread's stack is misuse: [`Error::Busy`].
+    #[track_caller]
+    pub fn start<const BYTES: usize>(&'static self, stack: &'static Stack<BYTES>, entry: fn(&Context)) -> Result {
+        self.start_on(stack.unclaimed(), entry, Site::caller())
+    }
+
+    pub(crate) fn start_on(&'static self, stack: Unclaimed, entry: fn(&Context), site: Site) -> Result {
+        let region = locked(|lock| {
+            kernel::boot(lock);
+            let state = self.state(lock);
+            if self.object.state(lock).destroyed.get() {
+                return Err(Error::Destroyed);
+            }
+            // A thread that has just terminated is on its stack until the switch.
+            let in_use = state.starting.get() || ptr::eq(kernel(lock).current.get(), self);
+            if in_use || state.lifecycle.get() == Lifecycle::Started {
+                return Err(Error::Exists);
+            }
+            let Some(region) = stack.claim(lock, self) else {
+                return Err(fault::misuse(FaultKind::ApiLifecycle, Error::Busy, site));
+            };
+            state.starting.set(true);
+            Ok(region)
+        })?;
+        // This takes time in proportion to the stack, so interrupts stay unmasked.
+        region.fill();
+        let saved = port::prepare_thread(self, region);
+        locked(|lock| {
+            let state = self.state(lock);
+            state.starting.set(false);
+            state.saved.set(saved);
+            state.entry.set(Some(entry));
+            self.begin(lock, region, site);
+            ready::add(lock, self);
+        });
+        Ok(())
+    }
+
+    /// Marks the thread as started, and lists it for debuggers.
+    pub(crate) fn begin(&'static self, lock: Locked<'_>, stack: Region, site: Site) {
+        let state = self.state(lock);
+        state.stack.set(stack);
+        match state.lifecycle.replace(Lifecycle::Started) {
+            Lifecycle::Unstarted => state.next_started.set(kernel(lock).threads.replace(Some(self))),
+            _ => state.notifications.reopen(),
+        }
+        trace::record(lock, || Event::ThreadStart {
+            thread: self.id(lock),
+            role: state.role,
+            priority: state.base_priority.get().into(),
+            stack_size: stack.bytes as u32,
+            site: site.id(lock),
+        });
+    }
+
+    /// The whole life of the thread, on its own stack.
+    pub(crate) extern "C-unwind" fn main(&'static self) -> ! {
+        if let Some(entry) = masked(|lock| self.state(lock).entry.get()) {
+            entry(&Context::new(self));
+        }
+        locked(|lock| self.terminate(lock));
+        port::await_switch();
+        // Only reached if the thread left interrupts masked.
+        fault::raise(FaultKind::ApiContext, Site::NONE)
+    }
+
+    fn terminate(&'static self, lock: Locked<'_>) {
+        scheduler::release_forgotten_locks(lock);
+        ready::remove(lock, self);
+        self.mark_terminated(lock);
+    }
+
+    /// Ends the life of a thread that is neither ready nor waiting on an object.
+    pub(crate) fn mark_terminated(&'static self, lock: Locked<'_>) {
+        self.state(lock).lifecycle.set(Lifecycle::Terminated);
+        self.state(lock).notifications.close();
+        trace::record(lock, || Event::ThreadExit { thread: self.id(lock) });
+    }
+
+    /// Where the thread is in its life.
+    pub fn lifecycle(&'static self) -> Lifecycle {
+        masked(|lock| self.state(lock).lifecycle.get())
+    }
+
+    /// The most bytes of its stack that it has used. Zero on the sim port, which uses host stacks.
+    pub fn stack_used(&'static self) -> usize {
+        masked(|lock| self.state(lock).stack.get()).used(0..usize::MAX).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn state<'l>(&'static self, lock: Locked<'l>) -> &'l ThreadState {
+        self.state.get(lock)
+    }
+}
+
+impl Node for Thread {
+    #[inline(always)]
+    fn links<'l>(&'static self, lock: Locked<'l>) -> &'l Links<Self> {
+        &self.state(lock).links
+    }
+}
