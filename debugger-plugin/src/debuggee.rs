@@ -1,0 +1,108 @@
+//! A target as a listing sees it: memory, and registers if it is stopped.
+
+use anyhow::Result;
+use emb_decoder::elf::Registers;
+use emb_decoder::memory::{Memory, MemoryError};
+use emb_link::Target;
+use emb_link::cortex_m::{Core, Register, State};
+use emb_link::gdb::Client;
+
+/// The registers that a listing uses, in the order of [`Registers::core`] and then its other fields.
+pub const REGISTER_NAMES: [&str; 18] = [
+    "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr",
+    "pc", "xpsr", "psp",
+];
+
+/// A probe, a GDB server, a debugger or a dump.
+pub trait Debuggee: Memory {
+    /// The registers of a stopped core, as far as they are known. `None` if it is running.
+    fn registers(&mut self) -> Result<Option<Registers>>;
+
+    /// What a copy of RAM says of its build. A live target's flash is asked instead.
+    fn origin(&self) -> Origin {
+        Origin::Live
+    }
+
+    /// What the user should know about this source, whatever is listed.
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+}
+
+/// How to tell which build a debuggee runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// By its flash.
+    Live,
+    /// A dump states it.
+    Build(u32),
+    /// A raw RAM image has only what the kernel keeps there.
+    Unknown,
+}
+
+/// Gathers registers by their [`REGISTER_NAMES`].
+pub fn registers_by_name(mut value: impl FnMut(&str) -> Option<u32>) -> Registers {
+    let [core @ .., xpsr, psp] = REGISTER_NAMES.map(&mut value);
+    // No stack is at zero, but a server that cannot read the register may say so.
+    Registers { core, xpsr, psp: psp.filter(|&psp| psp != 0) }
+}
+
+/// The registers whose values are known, with their [`REGISTER_NAMES`].
+pub fn named_registers(registers: &Registers) -> impl Iterator<Item = (&'static str, u32)> + use<> {
+    let values = registers.core.into_iter().chain([registers.xpsr, registers.psp]);
+    (REGISTER_NAMES.into_iter().zip(values)).filter_map(|(name, value)| Some((name, value?)))
+}
+
+impl Debuggee for Client<'_> {
+    fn registers(&mut self) -> Result<Option<Registers>> {
+        let values = self.core_registers()?;
+        Ok(Some(registers_by_name(|name| values.get(name).copied())))
+    }
+}
+
+/// A target behind a probe.
+pub struct Probed<'a>(pub &'a mut dyn Target);
+
+impl Probed<'_> {
+    /// Runs `look` with the core halted, and leaves it as it was found.
+    pub fn while_halted<T>(&mut self, look: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        const DHCSR: u64 = 0xe000_edf0;
+        const DEBUG_KEY: u32 = 0xa05f << 16;
+        const DEBUG_ENABLED: u32 = 1;
+        if Core::new(self.0).state()? == State::Halted {
+            return look(self);
+        }
+        let was_enabled = self.0.load(DHCSR)? & DEBUG_ENABLED;
+        Core::new(self.0).halt()?;
+        let seen = look(self);
+        Core::new(self.0).resume()?;
+        // With debugging left on, a `bkpt` in a panic handler would halt the core and not fault.
+        self.0.store(DHCSR, DEBUG_KEY | was_enabled)?;
+        seen
+    }
+}
+
+impl Memory for Probed<'_> {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
+        self.0.read(address, bytes)
+    }
+}
+
+impl Debuggee for Probed<'_> {
+    fn registers(&mut self) -> Result<Option<Registers>> {
+        let mut core = Core::new(self.0);
+        if core.state()? != State::Halted {
+            return Ok(None);
+        }
+        let mut registers = Registers {
+            xpsr: Some(core.register(Register::XPSR)?),
+            // No thread's stack pointer is zero, but a probe that cannot read it may say so.
+            psp: Some(core.register(Register::PSP)?).filter(|&psp| psp != 0),
+            ..Registers::default()
+        };
+        for (selector, value) in (0..).zip(&mut registers.core) {
+            *value = Some(core.register(Register(selector))?);
+        }
+        Ok(Some(registers))
+    }
+}

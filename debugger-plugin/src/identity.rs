@@ -1,0 +1,72 @@
+//! Checks that the ELF is the build on the target, before any of its names is believed.
+
+use anyhow::{Result, bail};
+use emb_decoder::elf::Elf;
+use emb_decoder::memory::Memory;
+use emb_decoder::snapshot::{Layout, SnapshotError};
+use emb_decoder::symbols::Symbols;
+use emb_trace_format::descriptor::{Entry, MAGIC};
+
+use crate::debuggee::{Debuggee, Origin};
+
+/// Another build's descriptor is looked for this far on either side of where the ELF has its own.
+const SEARCH_RADIUS: u64 = 64 << 10;
+const SEARCH_STEP: u64 = 2 << 10;
+
+/// Refuses another build. Returns false if there was nothing to check against.
+pub fn check(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<bool> {
+    match debuggee.origin() {
+        Origin::Build(id) => elf.check_build(id)?,
+        Origin::Unknown => return Ok(elf.layout().recorder().is_some()),
+        Origin::Live if !has_same_descriptor(elf, debuggee)? => {
+            if let Some(id) = find_build(elf, debuggee) {
+                elf.check_build(id)?;
+            }
+            bail!(
+                "the target's flash does not hold {} (build {:08x}); pass the ELF that was flashed, or flash this one",
+                elf.path().display(),
+                elf.build_id().unwrap_or_default(),
+            );
+        }
+        // A traced kernel has summed its image already, which saves reading all of flash.
+        Origin::Live if recorded_build(elf.layout(), debuggee) == elf.build_id() => {}
+        Origin::Live => elf.check_build(elf.layout().build_id(debuggee)?)?,
+    }
+    Ok(true)
+}
+
+/// Whether the target's kernel is laid out as the ELF says.
+pub fn has_same_descriptor(elf: &Elf, memory: &mut dyn Memory) -> Result<bool> {
+    match Layout::read(memory, elf.descriptor_address()) {
+        Ok(layout) => Ok(layout == *elf.layout()),
+        Err(broken @ SnapshotError::Link(_)) => Err(broken.into()),
+        Err(_) => Ok(false),
+    }
+}
+
+/// Whether nothing that is quick to read speaks against the ELF.
+pub fn looks_loaded(elf: &Elf, memory: &mut dyn Memory) -> bool {
+    let is_other = |id| id != 0 && Some(id) != elf.build_id();
+    has_same_descriptor(elf, memory).unwrap_or(true) && !recorded_build(elf.layout(), memory).is_some_and(is_other)
+}
+
+fn recorded_build(layout: &Layout, memory: &mut dyn Memory) -> Option<u32> {
+    let id = layout.field(memory, layout.recorder()?, Entry::RecorderBuildId);
+    Some(id.ok()?? as u32)
+}
+
+/// The id of the build that the target does hold, so that the message can name it.
+fn find_build(elf: &Elf, memory: &mut dyn Memory) -> Option<u32> {
+    let [code, ..] = elf.layout().image_ranges();
+    let start = elf.descriptor_address().saturating_sub(SEARCH_RADIUS).max(code.start) & !7;
+    for chunk in (start..elf.descriptor_address() + SEARCH_RADIUS).step_by(SEARCH_STEP as usize) {
+        let mut bytes = [0; SEARCH_STEP as usize + MAGIC.len()];
+        memory.read(chunk, &mut bytes).ok()?;
+        if let Some(offset) = bytes.windows(MAGIC.len()).position(|window| window == MAGIC)
+            && let Ok(layout) = Layout::read(memory, chunk + offset as u64)
+        {
+            return layout.build_id(memory).ok();
+        }
+    }
+    None
+}

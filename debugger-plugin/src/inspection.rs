@@ -1,0 +1,223 @@
+//! One look at a target: its snapshot, with what is needed to name things and unwind stacks.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, bail};
+use emb_decoder::elf::{Backtrace, Elf, Registers};
+use emb_decoder::snapshot::{Consistency, Pages, Problem, SavedContext, Snapshot, Thread, Wait};
+use emb_decoder::symbols::{Function, Symbols};
+use emb_trace_format::{Lifecycle, ObjectId, ThreadRole, WaitMode, WaitReason};
+
+use crate::debuggee::{Debuggee, Origin};
+use crate::identity;
+use crate::table::duration;
+
+pub struct Inspection<'a> {
+    pub elf: &'a Elf,
+    pub memory: Pages<'a>,
+    pub snapshot: Snapshot,
+    /// The core's registers, if it is stopped.
+    pub registers: Option<Registers>,
+    /// What the reader must know to trust a listing.
+    pub notes: Vec<String>,
+    functions: HashMap<u64, Option<Function>>,
+}
+
+impl<'a> Inspection<'a> {
+    /// Checks the build, then reads the kernel's state.
+    pub fn new(elf: &'a Elf, debuggee: &'a mut dyn Debuggee) -> Result<Self> {
+        let verified = identity::check(elf, debuggee)?;
+        let mut inspection = Self::unverified(elf, debuggee)?;
+        if !verified {
+            let note = "a raw image of untraced firmware has no build id, so the ELF was not checked against it";
+            inspection.notes.push(note.into());
+        }
+        Ok(inspection)
+    }
+
+    /// Leaves out the part of the check that may read all of flash.
+    pub fn unverified(elf: &'a Elf, debuggee: &'a mut dyn Debuggee) -> Result<Self> {
+        let (registers, caveat, origin) = (debuggee.registers()?, debuggee.caveat(), debuggee.origin());
+        let read = if registers.is_some() { Snapshot::read_stopped } else { Snapshot::read };
+        let mut snapshot = read(debuggee, elf.layout()).map_err(|error| match (&caveat, origin) {
+            (Some(caveat), _) => anyhow!("{caveat}\n{error}"),
+            (None, Origin::Unknown) => {
+                anyhow!("{error}\nFor a raw RAM image, also check the ELF and --ram-address.")
+            }
+            (None, _) => error.into(),
+        })?;
+        if let Some(recorder) = snapshot.recorder
+            && let Err(other) = elf.check_build(recorder.build_id)
+        {
+            if origin == Origin::Unknown {
+                return Err(other.into());
+            }
+            bail!(
+                "RAM still holds the kernel state of build {:08x}; let the firmware run until it starts the scheduler",
+                recorder.build_id
+            );
+        }
+        // A copy made of a running target stands still, which proves nothing.
+        if origin != Origin::Live && registers.is_none() {
+            snapshot.consistency = Consistency::Unproven;
+        }
+        let mut inspection = Self {
+            elf,
+            memory: Pages::new(debuggee),
+            snapshot,
+            registers,
+            notes: caveat.into_iter().collect(),
+            functions: HashMap::new(),
+        };
+        inspection.note_doubts();
+        Ok(inspection)
+    }
+
+    fn note_doubts(&mut self) {
+        match self.snapshot.consistency {
+            Consistency::Consistent => {}
+            Consistency::Updating => self.notes.push(
+                "a kernel update is in progress, so this may be half of it; step out of the kernel and list again".into(),
+            ),
+            Consistency::Unproven => self.notes.push(
+                "the target ran while it was read, so this may mix several moments; --halt gives one".into(),
+            ),
+        }
+        if self.is_left_over() {
+            let note = "the core has been reset and has not started the kernel again: this is what the last boot left in RAM";
+            self.notes.push(note.into());
+        }
+        let problems: Vec<_> = self.snapshot.problems.iter().map(|p| self.problem(p)).collect();
+        self.notes.extend(problems);
+    }
+
+    fn problem(&self, problem: &Problem) -> String {
+        let owner = problem.owner.map_or("the kernel".into(), |id| self.name(id));
+        let place = problem.after.map(|id| format!(" after {}", self.name(id)));
+        let (list, place, fault) = (problem.list, place.unwrap_or_default(), problem.fault);
+        format!("{owner}'s list of {list} is broken{place}: {fault}")
+    }
+
+    /// Whether RAM shows a running kernel while the core is in start-up code.
+    pub fn is_left_over(&self) -> bool {
+        let Some(registers) = self.registers.filter(|_| self.exception() == Some(0)) else {
+            return false;
+        };
+        let main_stack_top = self.elf.symbol_address("_stack_start");
+        let main_stack_bottom = self.elf.symbol_address("_stack_end");
+        let (Some(sp), Some(top), Some(bottom)) = (registers.sp(), main_stack_top, main_stack_bottom) else {
+            return false;
+        };
+        let sp = u64::from(sp);
+        let on_own_stack = |thread: &Thread| (thread.stack.start..=thread.stack.end).contains(&sp);
+        (bottom..=top).contains(&sp) && !self.snapshot.threads.iter().any(on_own_stack)
+    }
+
+    /// The number of the active exception, or zero in a thread, if the core is stopped.
+    pub fn exception(&self) -> Option<u32> {
+        Some(self.registers?.xpsr? & 0x1ff)
+    }
+
+    pub fn name(&self, id: ObjectId) -> String {
+        match id.exception() {
+            Some(exception) => self.elf.label(exception),
+            None => (self.elf.object(id.0)).unwrap_or_else(|| format!("{:#x}", self.address(id))),
+        }
+    }
+
+    pub fn address(&self, id: ObjectId) -> u64 {
+        self.elf.layout().address(id)
+    }
+
+    pub fn function(&mut self, address: u64) -> Option<Function> {
+        let look_up = || self.elf.function(address).filter(|_| address != 0);
+        self.functions.entry(address).or_insert_with(look_up).clone()
+    }
+
+    pub fn nanos(&self, ticks: Option<u64>) -> Option<u64> {
+        ticks.map(|ticks| self.snapshot.nanos(ticks))
+    }
+
+    pub fn bit_name(&self, thread: ObjectId, bit: u32) -> Option<String> {
+        self.elf.bit(thread.0, u8::try_from(bit).ok()?)
+    }
+
+    /// A mask as its bits' names, such as `FRAME_READY|bit 3`.
+    pub fn bit_names(&self, thread: ObjectId, mask: u32) -> String {
+        let name = |bit| self.bit_name(thread, bit).unwrap_or_else(|| format!("bit {bit}"));
+        let names: Vec<_> = (0..u32::BITS).filter(|bit| mask >> bit & 1 != 0).map(name).collect();
+        names.join("|")
+    }
+
+    /// One word for what a thread is doing.
+    pub fn state(&self, thread: &Thread) -> &'static str {
+        let is_current = thread.id == self.snapshot.current;
+        match thread.lifecycle {
+            Lifecycle::Unstarted | Lifecycle::Terminated => thread.lifecycle.name(),
+            _ if thread.suspended => "suspended",
+            _ if thread.wait.is_some() => "blocked",
+            _ if is_current && thread.id == self.snapshot.next => "running",
+            _ => "ready",
+        }
+    }
+
+    /// What a thread is blocked on, as a phrase that follows "waits".
+    pub fn describe_wait(&self, thread: ObjectId, wait: &Wait) -> String {
+        let object = wait.object.map_or("an unreadable object".into(), |id| self.name(id));
+        let found = (self.snapshot.objects.iter()).find(|found| Some(found.id) == wait.object);
+        let kind = found.map_or(String::new(), |found| found.level.of.name().replace('_', " ") + " ");
+        let mut text = match (wait.reason, wait.bits) {
+            (_, Some((mask, WaitMode::All | WaitMode::AllClear))) if mask.count_ones() > 1 => {
+                format!("for all of {}", self.bit_names(thread, mask))
+            }
+            (_, Some((mask, _))) => format!("for {}", self.bit_names(thread, mask)),
+            (WaitReason::Work, _) => return "for work".into(),
+            (WaitReason::Sleep, _) => "for time to pass".into(),
+            (WaitReason::Room, _) => format!("for room in {kind}{object}"),
+            (WaitReason::Lock, _) => format!("to lock {object}"),
+            (WaitReason::Join, _) => format!("for {object} to end"),
+            (WaitReason::Flush, _) => format!("to flush {object}"),
+            (WaitReason::Cancel, _) => format!("for a cancelled handler on {object} to return"),
+            _ => format!("on {kind}{object}"),
+        };
+        if let Some(holder) = wait.holder {
+            text += &format!(", held by {}", self.name(holder));
+        }
+        match wait.timeout_in.map(u64::try_from) {
+            Some(Ok(left)) => format!("{text}, for {} more", duration(left)),
+            Some(Err(_)) => format!("{text}, with its timeout due"),
+            None => format!("{text}, with no timeout"),
+        }
+    }
+
+    /// The registers with which a thread runs or will resume, or why they are unknown.
+    pub fn context(&mut self, thread: &Thread) -> Result<SavedContext, &'static str> {
+        let layout = self.elf.layout();
+        let live = |registers| SavedContext { registers, floating_point: None };
+        if thread.lifecycle != Lifecycle::Started {
+            return Err("it has ended");
+        }
+        if thread.id == self.snapshot.current {
+            let registers = (self.registers.filter(|registers| registers.pc().is_some()))
+                .ok_or("it is running, and the core's registers are not known")?;
+            if self.exception().unwrap_or(0) == 0 {
+                return Ok(live(registers));
+            }
+            let psp = registers.psp.ok_or("it is interrupted, and this debugger does not show PSP")?;
+            // In a switch, the kernel names the next thread before the core takes up its stack.
+            let beneath = |other: &Thread| other.id != thread.id && other.stack.contains(&psp.into());
+            if thread.role == ThreadRole::Idle && thread.stack.is_empty() || !self.snapshot.threads.iter().any(beneath) {
+                let interrupted = self.elf.backtrace(&mut self.memory, registers).thread;
+                return interrupted.map(live).ok_or("the handler that interrupted it cannot be unwound");
+            }
+        }
+        (thread.saved_context(&mut self.memory, layout)).ok_or("its saved registers are not readable")
+    }
+
+    pub fn backtrace(&mut self, thread: &Thread) -> Backtrace {
+        match self.context(thread) {
+            Ok(context) => self.elf.backtrace(&mut self.memory, context.registers),
+            Err(cause) => Backtrace { cut: Some(cause), ..Backtrace::default() },
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The listings. Each builds one value, which is printed as text or as JSON.
+
+mod backtrace;
+mod bits;
+mod objects;
+mod threads;
+mod timers;
+mod work;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::Parser;
+use emb_decoder::elf::Elf;
+use serde::Serialize;
+
+use crate::debuggee::Debuggee;
+use crate::inspection::Inspection;
+
+/// A listing, with `Source` as the options that say where to read from. Inside a debugger it has none.
+#[derive(Clone, Debug, clap::Subcommand)]
+pub enum Listing<Source: clap::Args> {
+    /// Running, pending and delayed work, and what a blocked handler waits on
+    Work {
+        /// Where to read from.
+        #[command(flatten)]
+        common: Common<Source>,
+        /// Show only this item, in any state: a name such as DRIVER.rx_work, or an address
+        item: Option<String>,
+    },
+    /// Each thread's pending, awaited and bound notification bits, and who set them
+    Bits(Common<Source>),
+    /// Threads with their waits, priorities, stack use and mutexes, and any deadlock
+    Threads {
+        /// Where to read from.
+        #[command(flatten)]
+        common: Common<Source>,
+        /// Show only this thread, with its backtrace: a name or an address
+        thread: Option<String>,
+        /// Show every thread's backtrace
+        #[arg(long, short)]
+        backtrace: bool,
+    },
+    /// Armed timers, delayed items and timeouts, earliest first
+    Timers(Common<Source>),
+    /// Semaphores, mutexes and other objects, with their waiters and bindings
+    Objects(Common<Source>),
+}
+
+/// The options that every listing has.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Common<Source: clap::Args> {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Where to read from.
+    #[command(flatten)]
+    pub source: Source,
+}
+
+/// Inside a debugger, the source is its target.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Attached {}
+
+/// Show what the emb kernel is doing
+#[derive(Debug, Parser)]
+#[command(name = "emb", bin_name = "emb", no_binary_name = true, color = clap::ColorChoice::Never)]
+pub struct InDebugger {
+    #[command(subcommand)]
+    listing: Listing<Attached>,
+}
+
+/// What a listing has to say.
+#[derive(Debug)]
+pub struct Report {
+    /// The listing, ending in a line feed.
+    pub output: String,
+    /// Reasons to doubt it. JSON output holds them too.
+    pub notes: Vec<String>,
+}
+
+impl<Source: clap::Args> Listing<Source> {
+    /// The options that every listing has.
+    pub fn common(&self) -> &Common<Source> {
+        match self {
+            Self::Work { common, .. } | Self::Threads { common, .. } => common,
+            Self::Bits(common) | Self::Timers(common) | Self::Objects(common) => common,
+        }
+    }
+
+    /// Reads the target and makes the listing.
+    pub fn run(&self, elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Report> {
+        let json = self.common().json;
+        let look = &mut Inspection::new(elf, debuggee)?;
+        match self {
+            Self::Work { item: None, .. } => report(work::list(look), look, json),
+            Self::Work { item: Some(item), .. } => report(work::one(look, item)?, look, json),
+            Self::Bits(_) => report(bits::list(look), look, json),
+            Self::Threads { thread, backtrace, .. } => {
+                report(threads::list(look, thread.as_deref(), *backtrace)?, look, json)
+            }
+            Self::Timers(_) => report(timers::list(look), look, json),
+            Self::Objects(_) => report(objects::list(look), look, json),
+        }
+    }
+}
+
+/// Runs what a user typed after `emb` in a debugger. Notes follow the text, where the eye ends up.
+pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<String> {
+    let listing = match InDebugger::try_parse_from(words) {
+        Ok(typed) => typed.listing,
+        Err(help) if !help.use_stderr() || words.is_empty() => return Ok(help.to_string()),
+        Err(error) => anyhow::bail!("{}", error.to_string().trim_start_matches("error: ").trim_end()),
+    };
+    let Report { mut output, notes } = listing.run(elf, debuggee)?;
+    if !listing.common().json {
+        output.extend(notes.iter().map(|note| format!("note: {note}\n")));
+    }
+    Ok(output)
+}
+
+fn report(listing: impl Serialize + fmt::Display, look: &Inspection<'_>, json: bool) -> Result<Report> {
+    #[derive(Serialize)]
+    struct Json<'a, T> {
+        #[serde(flatten)]
+        listing: T,
+        time_ns: u64,
+        consistent: bool,
+        notes: &'a [String],
+    }
+    let (snapshot, notes) = (&look.snapshot, &look.notes);
+    let output = if json {
+        let (time_ns, consistent) = (snapshot.nanos(snapshot.now), snapshot.is_sound());
+        serde_json::to_string(&Json { listing, time_ns, consistent, notes })? + "\n"
+    } else {
+        listing.to_string()
+    };
+    Ok(Report { output, notes: notes.clone() })
+}
+
+/// Picks what the user means by an address, a whole name, or a name without its leading modules.
+fn choose<T>(wanted: &str, noun: &str, candidates: Vec<(String, u64, T)>) -> Result<T> {
+    let wanted = wanted.trim_start_matches('&');
+    let address = parse_address(wanted);
+    let is_whole = candidates.iter().any(|(name, ..)| name == wanted);
+    let ends_with = |long: &str, short: &str| {
+        long.strip_suffix(short).is_some_and(|before| before.ends_with([':', '.']))
+    };
+    let mut found: Vec<_> = (candidates.into_iter())
+        .filter(|(name, at, _)| {
+            let is_part = !is_whole && (ends_with(name, wanted) || ends_with(wanted, name));
+            name == wanted || Some(*at) == address || is_part
+        })
+        .collect();
+    match found.len() {
+        0 => anyhow::bail!("there is no {noun} called {wanted:?}; give a name as the listings print it, or an address such as 0x20000100"),
+        1 => Ok(found.remove(0).2),
+        _ => {
+            let names: Vec<_> = found.iter().take(5).map(|(name, ..)| name.as_str()).collect();
+            anyhow::bail!("{wanted:?} fits several: {}; give more of the name", names.join(", "))
+        }
+    }
+}
+
+/// Parses an address as `0x2000_0000`.
+pub fn parse_address(text: &str) -> Option<u64> {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))?;
+    u64::from_str_radix(&digits.replace('_', ""), 16).ok()
+}
