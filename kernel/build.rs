@@ -11,28 +11,81 @@ fn main() {
     let by_profile = |base, small| if tiny { small } else { base };
     let debug = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some();
     let priorities = number("EMB_PRIORITIES", 4..=256, by_profile(32, 8));
-    let notify_bits = choice("EMB_NOTIFY_BITS", &["8", "16", "32"], if tiny { "8" } else { "32" });
-    let time_bits = choice("EMB_TIME_BITS", &["32", "64"], if tiny { "32" } else { "64" });
+    let notify_bits = choice(
+        "EMB_NOTIFY_BITS",
+        &["8", "16", "32"],
+        if tiny { "8" } else { "32" },
+    );
+    let time_bits = choice(
+        "EMB_TIME_BITS",
+        &["32", "64"],
+        if tiny { "32" } else { "64" },
+    );
     let system_queue = number("EMB_SYSTEM_QUEUE", 0..=1, by_profile(1, 0)) == 1;
-    let most_interrupts = if is("thumbv6m") { 32 } else if is("thumbv8m") { 480 } else { 240 };
+    let most_interrupts = if is("thumbv6m") {
+        32
+    } else if is("thumbv8m") {
+        480
+    } else {
+        240
+    };
     let interrupts = number("EMB_INTERRUPTS", 0..=most_interrupts, most_interrupts);
 
     let constants = [
         ("TINY", "bool", tiny.to_string()),
-        ("CHECKED", "bool", (number("EMB_CHECKED", 0..=1, debug.into()) == 1).to_string()),
+        (
+            "CHECKED",
+            "bool",
+            (number("EMB_CHECKED", 0..=1, debug.into()) == 1).to_string(),
+        ),
         ("PRIORITIES", "usize", priorities.to_string()),
-        ("TICK_NS", "u32", number("EMB_TICK_NS", 1..=1_000_000_000, 1000).to_string()),
-        ("IDLE_STACK", "usize", stack("EMB_IDLE_STACK", by_profile(512, 256))),
-        ("SYSTEM_QUEUE_STACK", "usize", stack("EMB_SYSTEM_QUEUE_STACK", 2048)),
-        ("SYSTEM_QUEUE_PRIORITY", "u8", number("EMB_SYSTEM_QUEUE_PRIORITY", 0..=priorities - 1, priorities - 2).to_string()),
-        ("SPILL_BYTES", "usize", number("EMB_SPILL_BYTES", 288..=2048, 1024).to_string()),
+        (
+            "TICK_NS",
+            "u32",
+            number("EMB_TICK_NS", 1..=1_000_000_000, 1000).to_string(),
+        ),
+        (
+            "IDLE_STACK",
+            "usize",
+            stack("EMB_IDLE_STACK", by_profile(512, 256)),
+        ),
+        (
+            "SYSTEM_QUEUE_STACK",
+            "usize",
+            stack("EMB_SYSTEM_QUEUE_STACK", 2048),
+        ),
+        (
+            "SYSTEM_QUEUE_PRIORITY",
+            "u8",
+            number(
+                "EMB_SYSTEM_QUEUE_PRIORITY",
+                0..=priorities - 1,
+                priorities - 2,
+            )
+            .to_string(),
+        ),
+        (
+            "SPILL_BYTES",
+            "usize",
+            number("EMB_SPILL_BYTES", 288..=2048, 1024).to_string(),
+        ),
         ("INTERRUPTS", "usize", interrupts.to_string()),
-        ("TRACE_CLASSES_LEFT_OUT", "crate::trace::Classes", classes_left_out()),
+        (
+            "TRACE_CLASSES_LEFT_OUT",
+            "crate::trace::Classes",
+            classes_left_out(),
+        ),
     ];
-    let mut config = format!("pub(crate) type BitWord = u{notify_bits};\npub(crate) type Tick = u{time_bits};\n");
+    let mut config = format!(
+        "pub(crate) type BitWord = u{notify_bits};\npub(crate) type Tick = u{time_bits};\n"
+    );
     for (name, of, value) in constants {
         let variable = if name == "TINY" { "PROFILE" } else { name };
-        writeln!(config, "/// Set by `EMB_{variable}`.\npub const {name}: {of} = {value};").unwrap();
+        writeln!(
+            config,
+            "/// Set by `EMB_{variable}`.\npub const {name}: {of} = {value};"
+        )
+        .unwrap();
     }
     // VTOR wants a table aligned to its size, rounded up to a power of two.
     let alignment = ((16 + interrupts) * 4).next_power_of_two().max(256);
@@ -45,7 +98,10 @@ fn main() {
         ("emb_baseline", is("thumbv6m") || is("thumbv8m.base")),
         ("emb_v8m", is("thumbv8m")),
         // These cores may have an FPU or a cache, whatever floating-point ABI the target has.
-        ("emb_mainline_extras", is("thumbv7em") || is("thumbv8m.main")),
+        (
+            "emb_mainline_extras",
+            is("thumbv7em") || is("thumbv8m.main"),
+        ),
     ] {
         println!("cargo::rustc-check-cfg=cfg({name})");
         if on {
@@ -65,19 +121,35 @@ fn refuse(name: &str, value: &str, allowed: &str) -> ! {
 }
 
 fn choice(name: &str, allowed: &[&'static str], default: &'static str) -> &'static str {
-    let Some(value) = setting(name) else { return default };
+    let Some(value) = setting(name) else {
+        return default;
+    };
     let found = allowed.iter().find(|&&choice| choice == value);
     found.unwrap_or_else(|| refuse(name, &value, &format!("one of {}", allowed.join(", "))))
 }
 
 fn number(name: &str, allowed: RangeInclusive<u32>, default: u32) -> u32 {
-    let Some(value) = setting(name) else { return default };
-    let found = value.replace('_', "").parse().ok().filter(|number| allowed.contains(number));
-    found.unwrap_or_else(|| refuse(name, &value, &format!("a number from {} to {}", allowed.start(), allowed.end())))
+    let Some(value) = setting(name) else {
+        return default;
+    };
+    let found = value
+        .replace('_', "")
+        .parse()
+        .ok()
+        .filter(|number| allowed.contains(number));
+    found.unwrap_or_else(|| {
+        refuse(
+            name,
+            &value,
+            &format!("a number from {} to {}", allowed.start(), allowed.end()),
+        )
+    })
 }
 
 fn stack(name: &str, default: u32) -> String {
-    number(name, 256..=1 << 24, default).next_multiple_of(8).to_string()
+    number(name, 256..=1 << 24, default)
+        .next_multiple_of(8)
+        .to_string()
 }
 
 fn classes_left_out() -> String {
@@ -89,7 +161,12 @@ fn classes_left_out() -> String {
         if !OPTIONAL.contains(&class) {
             refuse(NAME, &list, &format!("a list of {}", OPTIONAL.join(", ")));
         }
-        write!(expression, ".with(crate::trace::Classes::{})", class.to_uppercase()).unwrap();
+        write!(
+            expression,
+            ".with(crate::trace::Classes::{})",
+            class.to_uppercase()
+        )
+        .unwrap();
     }
     expression
 }

@@ -27,7 +27,10 @@ impl Bits {
     /// # Panics
     /// If there is no such bit. In a constant, that fails the build.
     pub const fn at(index: u32) -> Self {
-        assert!(index < Self::APPLICATION_COUNT, "this bit is not the application's; see EMB_NOTIFY_BITS");
+        assert!(
+            index < Self::APPLICATION_COUNT,
+            "this bit is not the application's; see EMB_NOTIFY_BITS"
+        );
         Self(1 << index)
     }
 

@@ -24,31 +24,56 @@ impl Callback {
             let function = unsafe { mem::transmute::<*const (), fn(&Context)>(this.function) };
             cx.map_or((), function);
         };
-        Self { function: function as *const (), state: ptr::null(), invoke }
+        Self {
+            function: function as *const (),
+            state: ptr::null(),
+            invoke,
+        }
     }
 
-    pub(crate) const fn in_thread_with<T: Sync>(state: &'static T, function: fn(&'static T, &Context)) -> Self {
+    pub(crate) const fn in_thread_with<T: Sync>(
+        state: &'static T,
+        function: fn(&'static T, &Context),
+    ) -> Self {
         let invoke = |this: &Self, cx: Option<&Context>| {
             // SAFETY: this is the type that `function` had.
-            let function = unsafe { mem::transmute::<*const (), fn(&'static T, &Context)>(this.function) };
+            let function =
+                unsafe { mem::transmute::<*const (), fn(&'static T, &Context)>(this.function) };
             // SAFETY: `state` was a `&'static T`.
             cx.map_or((), |cx| function(unsafe { &*this.state.cast() }, cx));
         };
-        Self { function: function as *const (), state: ptr::from_ref(state).cast(), invoke }
+        Self {
+            function: function as *const (),
+            state: ptr::from_ref(state).cast(),
+            invoke,
+        }
     }
 
     pub(crate) const fn anywhere(function: fn()) -> Self {
         // SAFETY: this is the type that `function` had.
-        let invoke = |this: &Self, _: Option<&Context>| unsafe { mem::transmute::<*const (), fn()>(this.function)() };
-        Self { function: function as *const (), state: ptr::null(), invoke }
+        let invoke = |this: &Self, _: Option<&Context>| unsafe {
+            mem::transmute::<*const (), fn()>(this.function)()
+        };
+        Self {
+            function: function as *const (),
+            state: ptr::null(),
+            invoke,
+        }
     }
 
-    pub(crate) const fn anywhere_with<T: Sync>(state: &'static T, function: fn(&'static T)) -> Self {
+    pub(crate) const fn anywhere_with<T: Sync>(
+        state: &'static T,
+        function: fn(&'static T),
+    ) -> Self {
         // SAFETY: these are the types that `function` and `state` had.
         let invoke = |this: &Self, _: Option<&Context>| unsafe {
             mem::transmute::<*const (), fn(&'static T)>(this.function)(&*this.state.cast())
         };
-        Self { function: function as *const (), state: ptr::from_ref(state).cast(), invoke }
+        Self {
+            function: function as *const (),
+            state: ptr::from_ref(state).cast(),
+            invoke,
+        }
     }
 
     /// Calls it. Without a context, one that needs a thread does nothing.

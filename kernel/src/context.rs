@@ -15,7 +15,10 @@ pub struct Context {
 impl Context {
     /// The token of `thread`, which must be the caller.
     pub(crate) const fn new(thread: &'static Thread) -> Self {
-        Self { thread, stays_in_its_thread: PhantomData }
+        Self {
+            thread,
+            stays_in_its_thread: PhantomData,
+        }
     }
 
     /// The running thread.

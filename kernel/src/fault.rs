@@ -2,8 +2,8 @@
 
 use core::panic::Location;
 
-pub use emb_trace_format::FaultKind;
 use emb_trace_format::Event;
+pub use emb_trace_format::FaultKind;
 
 use crate::lock::locked;
 use crate::trace::{self, Site};
@@ -22,17 +22,28 @@ pub struct Fault {
 #[cold]
 pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
     locked(|lock| {
-        trace::record(lock, || Event::Fault { kind, address: 0, site: site.id(lock) });
+        trace::record(lock, || Event::Fault {
+            kind,
+            address: 0,
+            site: site.id(lock),
+        });
         trace::seal(lock);
     });
-    port::stop(Fault { kind, location: site.location() })
+    port::stop(Fault {
+        kind,
+        location: site.location(),
+    })
 }
 
 /// Faults in a checked build, and is `error` in a release build.
 #[inline(always)]
 pub(crate) fn misuse(kind: FaultKind, error: Error, site: Site) -> Error {
     core::hint::cold_path();
-    if config::CHECKED { raise(kind, site) } else { error }
+    if config::CHECKED {
+        raise(kind, site)
+    } else {
+        error
+    }
 }
 
 /// Misuse by an argument that is not allowed.

@@ -84,5 +84,7 @@ pub mod prelude {
     pub use crate::SYSTEM_QUEUE;
     pub use crate::time::Timeout::{Forever, NoWait};
     pub use crate::time::{Duration, Instant, TimeUnits as _};
-    pub use crate::{Bits, Context, DelayedWork, Priority, Semaphore, Stack, Thread, Timer, Work, WorkQueue};
+    pub use crate::{
+        Bits, Context, DelayedWork, Priority, Semaphore, Stack, Thread, Timer, Work, WorkQueue,
+    };
 }

@@ -22,7 +22,10 @@ pub(crate) struct Links<T: 'static> {
 
 impl<T> Links<T> {
     pub(crate) const fn new() -> Self {
-        Self { next: Cell::new(None), previous: Cell::new(None) }
+        Self {
+            next: Cell::new(None),
+            previous: Cell::new(None),
+        }
     }
 
     pub(crate) fn is_linked(&self) -> bool {
@@ -47,7 +50,10 @@ impl<T: Node> List<T> {
     /// The node after `node`, which is in this list.
     #[inline(always)]
     pub(crate) fn after(&self, lock: Locked<'_>, node: &'static T) -> Option<&'static T> {
-        node.links(lock).next.get().filter(|&next| !is(self.first(), next))
+        node.links(lock)
+            .next
+            .get()
+            .filter(|&next| !is(self.first(), next))
     }
 
     /// The nodes in order. The one just yielded may be removed.
@@ -74,11 +80,21 @@ impl<T: Node> List<T> {
     /// Inserts `node` after the last one that `stays_ahead`. The search starts from the back,
     /// where a later deadline or an equal priority belongs.
     #[inline(always)]
-    pub(crate) fn insert_sorted(&self, lock: Locked<'_>, node: &'static T, stays_ahead: impl Fn(&'static T) -> bool) {
+    pub(crate) fn insert_sorted(
+        &self,
+        lock: Locked<'_>,
+        node: &'static T,
+        stays_ahead: impl Fn(&'static T) -> bool,
+    ) {
         let Some(mut behind) = self.first().filter(|&first| stays_ahead(first)) else {
             return self.push_front(lock, node);
         };
-        while let Some(ahead) = behind.links(lock).previous.get().filter(|&ahead| !stays_ahead(ahead)) {
+        while let Some(ahead) = behind
+            .links(lock)
+            .previous
+            .get()
+            .filter(|&ahead| !stays_ahead(ahead))
+        {
             behind = ahead;
         }
         link_before(lock, node, behind);

@@ -1,5 +1,9 @@
 //! Notification bits: any context sets them, and only their thread waits for them.
-#![allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "the width of the word is configured")]
+#![allow(
+    clippy::unnecessary_cast,
+    clippy::useless_conversion,
+    reason = "the width of the word is configured"
+)]
 
 use core::cell::Cell;
 
@@ -57,7 +61,11 @@ impl Notifications {
     #[inline(always)]
     fn consume(&self, pending: u32, mask: u32, mode: WaitMode) -> u32 {
         let got = mode.satisfied(pending, mask);
-        self.pending.set(if mode.clears() { pending & !got } else { pending } as BitWord);
+        self.pending.set(if mode.clears() {
+            pending & !got
+        } else {
+            pending
+        } as BitWord);
         got
     }
 }
@@ -82,22 +90,38 @@ impl Thread {
     fn set_bits(&'static self, bits: u32, site: Site) {
         locked(|lock| {
             let outcome = self.deliver(lock, bits, None, site);
-            trace::record(lock, || Event::NotifySet { target: self.id(lock), bits: BitMask(bits), site: site.id(lock), outcome });
+            trace::record(lock, || Event::NotifySet {
+                target: self.id(lock),
+                bits: BitMask(bits),
+                site: site.id(lock),
+                outcome,
+            });
         });
     }
 
     /// Sets `bits`, directly or `via` a bound object. The caller traces it.
     #[inline(always)]
-    pub(crate) fn deliver(&'static self, lock: Locked<'_>, bits: u32, via: Option<&'static Object>, site: Site) -> SetOutcome {
+    pub(crate) fn deliver(
+        &'static self,
+        lock: Locked<'_>,
+        bits: u32,
+        via: Option<&'static Object>,
+        site: Site,
+    ) -> SetOutcome {
         let own = &self.state(lock).notifications;
         own.sets.update(|sets| sets.wrapping_add(1));
-        let (pending, awaited) = (u32::from(own.pending.get()) | bits, u32::from(own.awaited.get()));
+        let (pending, awaited) = (
+            u32::from(own.pending.get()) | bits,
+            u32::from(own.awaited.get()),
+        );
         let got = match own.mode.get() {
             _ if pending & awaited == 0 => own.consume(pending, 0, WaitMode::Any),
             Some(WaitMode::AnyClear) => own.consume(pending, awaited, WaitMode::AnyClear),
             mode => {
                 core::hint::cold_path();
-                let Some(mode) = mode else { return SetOutcome::Dropped };
+                let Some(mode) = mode else {
+                    return SetOutcome::Dropped;
+                };
                 own.consume(pending, awaited, mode)
             }
         };
@@ -124,7 +148,12 @@ struct BitWait {
 impl BitWait {
     #[inline(always)]
     fn trace(&self, lock: Locked<'_>, got: u32, site: Site) {
-        trace::record(lock, || Event::NotifyWait { got: BitMask(got), mask: BitMask(self.mask), site: site.id(lock), mode: self.mode });
+        trace::record(lock, || Event::NotifyWait {
+            got: BitMask(got),
+            mask: BitMask(self.mask),
+            site: site.id(lock),
+            mode: self.mode,
+        });
     }
 }
 
@@ -132,7 +161,12 @@ impl Wait for BitWait {
     type Output = Bits;
 
     #[inline(always)]
-    fn attempt(&mut self, lock: Locked<'_>, thread: &'static Thread, site: Site) -> Option<Result<Bits>> {
+    fn attempt(
+        &mut self,
+        lock: Locked<'_>,
+        thread: &'static Thread,
+        site: Site,
+    ) -> Option<Result<Bits>> {
         let own = &thread.state(lock).notifications;
         let pending = own.pending.get().into();
         if self.mode.satisfied(pending, self.mask) == 0 {
@@ -153,7 +187,12 @@ impl Wait for BitWait {
         own.awaited.set(self.mask as BitWord);
         own.mode.set(Some(self.mode));
         let next = thread.block(lock, WaitReason::Notify);
-        trace::record_with_switch(lock, next, |next| Event::NotifyBlock { next, mask: BitMask(self.mask), site: site.id(lock), mode: self.mode });
+        trace::record_with_switch(lock, next, |next| Event::NotifyBlock {
+            next,
+            mask: BitMask(self.mask),
+            site: site.id(lock),
+            mode: self.mode,
+        });
     }
 
     #[inline(always)]
@@ -208,8 +247,15 @@ impl Context {
     pub fn clear(&self, bits: Bits) {
         let site = Site::caller();
         locked(|lock| {
-            self.thread().state(lock).notifications.pending.update(|pending| pending & !bits.mask() as BitWord);
-            trace::record(lock, || Event::NotifyClear { bits: BitMask(bits.mask()), site: site.id(lock) });
+            self.thread()
+                .state(lock)
+                .notifications
+                .pending
+                .update(|pending| pending & !bits.mask() as BitWord);
+            trace::record(lock, || Event::NotifyClear {
+                bits: BitMask(bits.mask()),
+                site: site.id(lock),
+            });
         });
     }
 }

@@ -32,7 +32,10 @@ pub(crate) struct ObjectState {
 
 impl Object {
     pub(crate) const fn new(of: ObjectType, level: u32, capacity: u32) -> Self {
-        assert!(level <= capacity && capacity <= Level::MAX, "a count is above its limit");
+        assert!(
+            level <= capacity && capacity <= Level::MAX,
+            "a count is above its limit"
+        );
         Self(Shared::new(ObjectState {
             of,
             destroyed: Cell::new(false),
@@ -56,7 +59,10 @@ impl Object {
 
     #[inline(always)]
     pub(crate) fn level(&'static self, lock: Locked<'_>) -> Level {
-        Level { of: self.state(lock).of, value: self.state(lock).level.get() }
+        Level {
+            of: self.state(lock).of,
+            value: self.state(lock).level.get(),
+        }
     }
 
     /// A static has no constructor to announce it, so it is listed when it first matters to a debugger.
@@ -66,7 +72,9 @@ impl Object {
         if !state.listed.get() {
             core::hint::cold_path();
             state.listed.set(true);
-            state.next_listed.set(kernel(lock).objects.replace(Some(self)));
+            state
+                .next_listed
+                .set(kernel(lock).objects.replace(Some(self)));
         }
     }
 
@@ -75,27 +83,41 @@ impl Object {
     pub(crate) fn add_waiter(&'static self, lock: Locked<'_>, thread: &'static Thread) {
         self.list(lock);
         let priority = |thread: &'static Thread| thread.state(lock).priority.get();
-        self.state(lock).waiters.insert_sorted(lock, thread, |other| priority(other) >= priority(thread));
+        self.state(lock)
+            .waiters
+            .insert_sorted(lock, thread, |other| priority(other) >= priority(thread));
     }
 
     /// Raises the level, or releases the object.
     #[inline(always)]
     pub(crate) fn put(&'static self, lock: Locked<'_>, level: u32, site: Site) {
         self.state(lock).level.set(level);
-        trace::record(lock, || Event::Put { object: self.id(lock), level: self.level(lock), site: site.id(lock) });
+        trace::record(lock, || Event::Put {
+            object: self.id(lock),
+            level: self.level(lock),
+            site: site.id(lock),
+        });
     }
 
     /// Lowers the level, or acquires the object.
     #[inline(always)]
     pub(crate) fn get(&'static self, lock: Locked<'_>, level: u32, site: Site) {
         self.state(lock).level.set(level);
-        trace::record(lock, || Event::Get { object: self.id(lock), level: self.level(lock), site: site.id(lock) });
+        trace::record(lock, || Event::Get {
+            object: self.id(lock),
+            level: self.level(lock),
+            site: site.id(lock),
+        });
     }
 
     /// Notes that a call gave up on the object without blocking.
     #[inline(always)]
     pub(crate) fn miss(&'static self, lock: Locked<'_>, site: Site) {
-        trace::record(lock, || Event::Miss { object: self.id(lock), level: self.level(lock), site: site.id(lock) });
+        trace::record(lock, || Event::Miss {
+            object: self.id(lock),
+            level: self.level(lock),
+            site: site.id(lock),
+        });
     }
 
     /// The object has just become ready, and no waiter took it: sets the bound bit, if there is one.
@@ -110,11 +132,22 @@ impl Object {
     fn signal(&'static self, lock: Locked<'_>, thread: &'static Thread, site: Site) {
         let bit = self.state(lock).bound_bit.get().into();
         let outcome = thread.deliver(lock, 1 << bit, Some(self), site);
-        trace::record(lock, || Event::BindSignal { object: self.id(lock), thread: thread.id(lock), bit, outcome });
+        trace::record(lock, || Event::BindSignal {
+            object: self.id(lock),
+            thread: thread.id(lock),
+            bit,
+            outcome,
+        });
     }
 
     /// Binds to `bit` of `thread`. The object counts as ready from level `ready_from` up.
-    pub(crate) fn bind(&'static self, thread: &'static Thread, bit: Bits, ready_from: u32, site: Site) -> Result {
+    pub(crate) fn bind(
+        &'static self,
+        thread: &'static Thread,
+        bit: Bits,
+        ready_from: u32,
+        site: Site,
+    ) -> Result {
         if !bit.mask().is_power_of_two() || !Bits::APPLICATION.contains(bit) {
             return Err(fault::bad_argument(site));
         }
@@ -146,7 +179,10 @@ impl Object {
     pub(crate) fn unbind(&'static self, site: Site) -> Result {
         locked(|lock| {
             if self.state(lock).bound.take().is_some() {
-                trace::record(lock, || Event::Unbind { object: self.id(lock), site: site.id(lock) });
+                trace::record(lock, || Event::Unbind {
+                    object: self.id(lock),
+                    site: site.id(lock),
+                });
             }
             Ok(())
         })

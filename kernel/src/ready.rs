@@ -47,7 +47,12 @@ static QUEUES: Shared<Queues> = Shared::new(Queues {
 
 impl Ready {
     pub(crate) const fn new() -> Self {
-        Self { top: Cell::new(&IDLE), threshold: Cell::new(LOCKED_RANK), locks: Cell::new(1), occupied: Cell::new(0) }
+        Self {
+            top: Cell::new(&IDLE),
+            threshold: Cell::new(LOCKED_RANK),
+            locks: Cell::new(1),
+            occupied: Cell::new(0),
+        }
     }
 }
 
@@ -86,7 +91,11 @@ pub(crate) fn remove(lock: Locked<'_>, thread: &'static Thread) -> &'static Thre
     port::request_switch();
     ready(lock).top.set(next);
     ready(lock).threshold.set(next.state(lock).priority.get());
-    if ready(lock).occupied.get() == 0 { next } else { promote(lock) }
+    if ready(lock).occupied.get() == 0 {
+        next
+    } else {
+        promote(lock)
+    }
 }
 
 #[cold]
@@ -172,7 +181,11 @@ fn queue(lock: Locked<'_>, priority: usize) -> &List<Thread> {
 
 /// Queues `thread` at the end that `put` chooses.
 #[inline(never)]
-pub(crate) fn enqueue(lock: Locked<'_>, thread: &'static Thread, put: fn(&List<Thread>, Locked<'_>, &'static Thread)) {
+pub(crate) fn enqueue(
+    lock: Locked<'_>,
+    thread: &'static Thread,
+    put: fn(&List<Thread>, Locked<'_>, &'static Thread),
+) {
     let priority = thread.state(lock).priority.get() as usize;
     put(queue(lock, priority), lock, thread);
     let mut bit = priority;
@@ -198,5 +211,7 @@ pub(crate) fn dequeue(lock: Locked<'_>, thread: &'static Thread) {
         }
         bit = priority / 32;
     }
-    ready(lock).occupied.update(|word| word & !(1 << (bit % 32)));
+    ready(lock)
+        .occupied
+        .update(|word| word & !(1 << (bit % 32)));
 }

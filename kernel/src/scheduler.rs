@@ -54,7 +54,9 @@ impl Context {
         let site = Site::caller();
         locked(|lock| {
             match kernel(lock).ready.locks.get() {
-                0 => trace::record(lock, || Event::SchedulerLock { site: site.id(lock) }),
+                0 => trace::record(lock, || Event::SchedulerLock {
+                    site: site.id(lock),
+                }),
                 u16::MAX => return Err(Error::Overflow),
                 _ => {}
             }

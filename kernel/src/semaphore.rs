@@ -26,7 +26,9 @@ impl Semaphore {
 
     /// A semaphore that holds at most `limit` units. A binary one has a limit of 1.
     pub const fn with_limit(count: u32, limit: u32) -> Self {
-        Self { object: Object::new(ObjectType::Semaphore, count, limit) }
+        Self {
+            object: Object::new(ObjectType::Semaphore, count, limit),
+        }
     }
 
     /// Hands a unit to the most urgent waiter, or else adds it to the count.

@@ -29,17 +29,31 @@ impl<const BYTES: usize> Stack<BYTES> {
     /// A stack that no thread has yet. `BYTES` is a multiple of 8, and at least 256.
     #[allow(clippy::new_without_default, reason = "it is made for statics")]
     pub const fn new() -> Self {
-        const { assert!(BYTES >= 256 && BYTES.is_multiple_of(8), "a stack is a multiple of 8 bytes, and at least 256") };
-        Self { memory: UnsafeCell::new(MaybeUninit::uninit()), owner: Shared::new(Cell::new(None)) }
+        const {
+            assert!(
+                BYTES >= 256 && BYTES.is_multiple_of(8),
+                "a stack is a multiple of 8 bytes, and at least 256"
+            )
+        };
+        Self {
+            memory: UnsafeCell::new(MaybeUninit::uninit()),
+            owner: Shared::new(Cell::new(None)),
+        }
     }
 
     pub(crate) fn unclaimed(&'static self) -> Unclaimed {
-        Unclaimed { region: self.region(), owner: &self.owner }
+        Unclaimed {
+            region: self.region(),
+            owner: &self.owner,
+        }
     }
 
     /// The memory without a claim, for a stack that users cannot name.
     pub(crate) fn region(&'static self) -> Region {
-        Region { bottom: self.memory.get().cast(), bytes: BYTES }
+        Region {
+            bottom: self.memory.get().cast(),
+            bytes: BYTES,
+        }
     }
 }
 
@@ -70,7 +84,10 @@ pub(crate) struct Region {
 unsafe impl Send for Region {}
 
 impl Region {
-    pub(crate) const EMPTY: Self = Self { bottom: ptr::null_mut(), bytes: 0 };
+    pub(crate) const EMPTY: Self = Self {
+        bottom: ptr::null_mut(),
+        bytes: 0,
+    };
 
     /// Writes the pattern that shows how far the stack has been used. No thread runs on it yet.
     pub(crate) fn fill(self) {
@@ -89,7 +106,10 @@ impl Region {
             return Some(0);
         }
         // SAFETY: the word is inside the region. Its thread is not running while we are, or is the caller.
-        let touched = |&word: &usize| unsafe { self.bottom.add(word).read_volatile() } != STACK_FILL;
-        (within.start..within.end.min(self.bytes / 4)).find(touched).map(|word| self.bytes - word * 4)
+        let touched =
+            |&word: &usize| unsafe { self.bottom.add(word).read_volatile() } != STACK_FILL;
+        (within.start..within.end.min(self.bytes / 4))
+            .find(touched)
+            .map(|word| self.bytes - word * 4)
     }
 }

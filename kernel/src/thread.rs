@@ -32,7 +32,10 @@ impl Priority {
     /// # Panics
     /// If it is above [`Self::MAX`]. In a static, that fails the build.
     pub const fn new(level: u8) -> Self {
-        assert!(level <= Self::MAX.0, "this priority is too high; raise EMB_PRIORITIES");
+        assert!(
+            level <= Self::MAX.0,
+            "this priority is too high; raise EMB_PRIORITIES"
+        );
         Self(level)
     }
 
@@ -125,11 +128,20 @@ impl Thread {
     /// # Errors
     /// [`Error::Exists`] if it has not terminated. Another thread's stack is misuse: [`Error::Busy`].
     #[track_caller]
-    pub fn start<const BYTES: usize>(&'static self, stack: &'static Stack<BYTES>, entry: fn(&Context)) -> Result {
+    pub fn start<const BYTES: usize>(
+        &'static self,
+        stack: &'static Stack<BYTES>,
+        entry: fn(&Context),
+    ) -> Result {
         self.start_on(stack.unclaimed(), entry, Site::caller())
     }
 
-    pub(crate) fn start_on(&'static self, stack: Unclaimed, entry: fn(&Context), site: Site) -> Result {
+    pub(crate) fn start_on(
+        &'static self,
+        stack: Unclaimed,
+        entry: fn(&Context),
+        site: Site,
+    ) -> Result {
         let region = locked(|lock| {
             kernel::boot(lock);
             let state = self.state(lock);
@@ -166,7 +178,9 @@ impl Thread {
         let state = self.state(lock);
         state.stack.set(stack);
         match state.lifecycle.replace(Lifecycle::Started) {
-            Lifecycle::Unstarted => state.next_started.set(kernel(lock).threads.replace(Some(self))),
+            Lifecycle::Unstarted => state
+                .next_started
+                .set(kernel(lock).threads.replace(Some(self))),
             _ => state.notifications.reopen(),
         }
         trace::record(lock, || Event::ThreadStart {
@@ -199,7 +213,9 @@ impl Thread {
     pub(crate) fn mark_terminated(&'static self, lock: Locked<'_>) {
         self.state(lock).lifecycle.set(Lifecycle::Terminated);
         self.state(lock).notifications.close();
-        trace::record(lock, || Event::ThreadExit { thread: self.id(lock) });
+        trace::record(lock, || Event::ThreadExit {
+            thread: self.id(lock),
+        });
     }
 
     /// Where the thread is in its life.
@@ -209,7 +225,9 @@ impl Thread {
 
     /// The most bytes of its stack that it has used. Zero on the sim port, which uses host stacks.
     pub fn stack_used(&'static self) -> usize {
-        masked(|lock| self.state(lock).stack.get()).used(0..usize::MAX).unwrap_or(0)
+        masked(|lock| self.state(lock).stack.get())
+            .used(0..usize::MAX)
+            .unwrap_or(0)
     }
 
     #[inline(always)]

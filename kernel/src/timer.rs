@@ -37,12 +37,24 @@ impl Timer {
 
     /// A timer whose callback runs on `queue`.
     pub const fn on(queue: &'static WorkQueue, callback: fn(&Context)) -> Self {
-        Self::calling(Callback::in_thread(callback), Some(queue), DeadlineKind::Timer)
+        Self::calling(
+            Callback::in_thread(callback),
+            Some(queue),
+            DeadlineKind::Timer,
+        )
     }
 
     /// A timer whose callback runs on `queue`, and works on `state`.
-    pub const fn on_with<T: Sync>(queue: &'static WorkQueue, state: &'static T, callback: fn(&'static T, &Context)) -> Self {
-        Self::calling(Callback::in_thread_with(state, callback), Some(queue), DeadlineKind::Timer)
+    pub const fn on_with<T: Sync>(
+        queue: &'static WorkQueue,
+        state: &'static T,
+        callback: fn(&'static T, &Context),
+    ) -> Self {
+        Self::calling(
+            Callback::in_thread_with(state, callback),
+            Some(queue),
+            DeadlineKind::Timer,
+        )
     }
 
     /// A timer whose callback runs in the clock's interrupt, and so must be short.
@@ -52,12 +64,28 @@ impl Timer {
 
     /// A timer whose callback runs in the clock's interrupt, and works on `state`.
     pub const fn in_interrupt_with<T: Sync>(state: &'static T, callback: fn(&'static T)) -> Self {
-        Self::calling(Callback::anywhere_with(state, callback), None, DeadlineKind::Timer)
+        Self::calling(
+            Callback::anywhere_with(state, callback),
+            None,
+            DeadlineKind::Timer,
+        )
     }
 
-    pub(crate) const fn calling(callback: Callback, queue: Option<&'static WorkQueue>, kind: DeadlineKind) -> Self {
-        let state = TimerState { queue: Cell::new(queue), period: Cell::new(Duration::ZERO), overruns: Cell::new(0) };
-        Self { work: Work::calling(callback), deadline: Deadline::new(kind), state: Shared::new(state) }
+    pub(crate) const fn calling(
+        callback: Callback,
+        queue: Option<&'static WorkQueue>,
+        kind: DeadlineKind,
+    ) -> Self {
+        let state = TimerState {
+            queue: Cell::new(queue),
+            period: Cell::new(Duration::ZERO),
+            overruns: Cell::new(0),
+        };
+        Self {
+            work: Work::calling(callback),
+            deadline: Deadline::new(kind),
+            state: Shared::new(state),
+        }
     }
 
     /// Expires once, after a [`Duration`] or at an [`Instant`]. This replaces an earlier start.
@@ -77,9 +105,17 @@ impl Timer {
         locked(|lock| self.arm(lock, first, period, site))
     }
 
-    pub(crate) fn arm(&'static self, lock: Locked<'_>, when: Timeout, period: Duration, site: Site) -> Result {
+    pub(crate) fn arm(
+        &'static self,
+        lock: Locked<'_>,
+        when: Timeout,
+        period: Duration,
+        site: Site,
+    ) -> Result {
         let now = clock::now(lock);
-        let at = when.deadline(now).ok_or_else(|| fault::bad_argument(site))?;
+        let at = when
+            .deadline(now)
+            .ok_or_else(|| fault::bad_argument(site))?;
         let replaced = self.deadline.disarm(lock);
         self.state(lock).period.set(period);
         self.deadline.arm(lock, at, self);
@@ -104,14 +140,21 @@ impl Timer {
     /// Stops, and waits until a callback that was running has returned. See [`Work::cancel_sync`].
     #[track_caller]
     pub fn stop_sync(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<Canceled> {
-        self.work.cancel_and_wait(cx, timeout.into(), Site::caller(), &|lock, site| self.withdraw(lock, site))
+        self.work
+            .cancel_and_wait(cx, timeout.into(), Site::caller(), &|lock, site| {
+                self.withdraw(lock, site)
+            })
     }
 
     fn withdraw(&'static self, lock: Locked<'_>, site: Site) -> Canceled {
         if !self.deadline.disarm(lock) {
             return self.work.withdraw(lock, site);
         }
-        trace::record(lock, || Event::WorkCancel { item: self.id(lock), site: site.id(lock), state: CancelFound::Delayed });
+        trace::record(lock, || Event::WorkCancel {
+            item: self.id(lock),
+            site: site.id(lock),
+            state: CancelFound::Delayed,
+        });
         if self.work.item(lock).state.get() != WorkState::Idle {
             self.work.withdraw(lock, site);
         }
@@ -132,7 +175,11 @@ impl Timer {
     pub(crate) fn call(&'static self) {
         self.work.callback.call(None);
         if cfg!(feature = "trace") {
-            masked(|lock| trace::record(lock, || Event::TimerReturn { timer: self.id(lock) }));
+            masked(|lock| {
+                trace::record(lock, || Event::TimerReturn {
+                    timer: self.id(lock),
+                })
+            });
         }
     }
 
@@ -151,14 +198,24 @@ impl Expire for Timer {
             if now - at >= period {
                 missed = (now - at).ticks() / period.ticks();
             }
-            self.deadline.arm(lock, at + Duration::from_ticks(period.ticks() * (missed + 1)), self);
+            self.deadline.arm(
+                lock,
+                at + Duration::from_ticks(period.ticks() * (missed + 1)),
+                self,
+            );
         }
-        trace::record(lock, || Event::TimerExpire { timer: self.id(lock), late: Nanos((now - at).as_nanos()), calls: queue.is_none() });
+        trace::record(lock, || Event::TimerExpire {
+            timer: self.id(lock),
+            late: Nanos((now - at).as_nanos()),
+            calls: queue.is_none(),
+        });
         if let Some(queue) = queue {
             let coalesced = self.work.item(lock).state.get() == WorkState::Resubmitted;
             missed += u64::from(queue.accept(lock, &self.work, Site::NONE).is_err() || coalesced);
         }
-        state.overruns.update(|overruns| overruns.wrapping_add(missed as u32));
+        state
+            .overruns
+            .update(|overruns| overruns.wrapping_add(missed as u32));
         queue.is_none().then_some(self)
     }
 

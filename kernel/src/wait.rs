@@ -37,7 +37,10 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     pub(crate) const fn new() -> Self {
-        Self { status: AtomicU8::new(0), data: AtomicUsize::new(0) }
+        Self {
+            status: AtomicU8::new(0),
+            data: AtomicUsize::new(0),
+        }
     }
 }
 
@@ -46,7 +49,12 @@ pub(crate) trait Wait {
     type Output;
 
     /// The call's result, if it can have one without blocking.
-    fn attempt(&mut self, lock: Locked<'_>, thread: &'static Thread, site: Site) -> Option<Result<Self::Output>>;
+    fn attempt(
+        &mut self,
+        lock: Locked<'_>,
+        thread: &'static Thread,
+        site: Site,
+    ) -> Option<Result<Self::Output>>;
     /// The call gives up without blocking.
     fn miss(&mut self, _lock: Locked<'_>, _site: Site) {}
     /// Blocks the thread with [`Thread::block_on`] or [`Thread::block`].
@@ -57,7 +65,12 @@ pub(crate) trait Wait {
 
 /// Makes a blocking call.
 #[inline(always)]
-pub(crate) fn wait<W: Wait>(cx: &Context, mut call: W, timeout: Timeout, site: Site) -> Result<W::Output> {
+pub(crate) fn wait<W: Wait>(
+    cx: &Context,
+    mut call: W,
+    timeout: Timeout,
+    site: Site,
+) -> Result<W::Output> {
     match timeout {
         Timeout::Forever => try_then_block(cx.thread(), &mut call, site, false),
         Timeout::NoWait => locked(|lock| {
@@ -70,7 +83,12 @@ pub(crate) fn wait<W: Wait>(cx: &Context, mut call: W, timeout: Timeout, site: S
     }
 }
 
-fn wait_timed<W: Wait>(thread: &'static Thread, mut call: W, timeout: Timeout, site: Site) -> Result<W::Output> {
+fn wait_timed<W: Wait>(
+    thread: &'static Thread,
+    mut call: W,
+    timeout: Timeout,
+    site: Site,
+) -> Result<W::Output> {
     let first_try = locked(|lock| match check_may_block(lock, site) {
         Ok(()) => call.attempt(lock, thread, site),
         Err(error) => Some(Err(error)),
@@ -85,7 +103,12 @@ fn wait_timed<W: Wait>(thread: &'static Thread, mut call: W, timeout: Timeout, s
 }
 
 #[inline(always)]
-fn try_then_block<W: Wait>(thread: &'static Thread, call: &mut W, site: Site, timed: bool) -> Result<W::Output> {
+fn try_then_block<W: Wait>(
+    thread: &'static Thread,
+    call: &mut W,
+    site: Site,
+    timed: bool,
+) -> Result<W::Output> {
     let at_once = locked(|lock| {
         if let Err(error) = check_may_block(lock, site) {
             return Some(Err(error));
@@ -108,14 +131,20 @@ fn try_then_block<W: Wait>(thread: &'static Thread, call: &mut W, site: Site, ti
 
 #[inline(always)]
 pub(crate) fn check_may_block(lock: Locked<'_>, site: Site) -> Result {
-    if kernel(lock).ready.locks.get() == 0 { Ok(()) } else { Err(fault::bad_context(site)) }
+    if kernel(lock).ready.locks.get() == 0 {
+        Ok(())
+    } else {
+        Err(fault::bad_context(site))
+    }
 }
 
 impl Thread {
     fn arm_timeout(&'static self, timeout: Timeout, site: Site) -> Result {
         locked(|lock| {
             let now = crate::time::clock::now(lock);
-            let at = timeout.deadline(now).ok_or_else(|| fault::bad_argument(site))?;
+            let at = timeout
+                .deadline(now)
+                .ok_or_else(|| fault::bad_argument(site))?;
             if at > now {
                 self.deadline.arm(lock, at, self);
             }
@@ -132,12 +161,23 @@ impl Thread {
 
     /// Blocks the running thread among the waiters of `object`. Wakers can read `data`.
     #[inline(always)]
-    pub(crate) fn block_on(&'static self, lock: Locked<'_>, object: &'static Object, reason: WaitReason, data: usize, site: Site) {
+    pub(crate) fn block_on(
+        &'static self,
+        lock: Locked<'_>,
+        object: &'static Object,
+        reason: WaitReason,
+        data: usize,
+        site: Site,
+    ) {
         self.outcome.atomics().data.store(data, Relaxed);
         self.block(lock, reason);
         self.state(lock).waits_on.set(Some(object));
         object.add_waiter(lock, self);
-        trace::record(lock, || Event::Block { object: object.id(lock), reason, site: site.id(lock) });
+        trace::record(lock, || Event::Block {
+            object: object.id(lock),
+            reason,
+            site: site.id(lock),
+        });
     }
 
     /// Called by a thread that has just blocked and released the lock. Returns what it was handed.
@@ -145,7 +185,10 @@ impl Thread {
     pub(crate) fn await_wake(&'static self, site: Site) -> Result<usize> {
         #[cold]
         fn failure(status: u8, site: Site) -> Error {
-            match status.checked_sub(WAIT_ENDED).and_then(|code| WakeResult::from_code(code.into())) {
+            match status
+                .checked_sub(WAIT_ENDED)
+                .and_then(|code| WakeResult::from_code(code.into()))
+            {
                 Some(WakeResult::Timeout) => Error::Timeout,
                 Some(WakeResult::Canceled) => Error::Canceled,
                 Some(WakeResult::Destroyed) => Error::Destroyed,
@@ -164,7 +207,8 @@ impl Thread {
     /// Why the thread is blocked.
     #[inline(always)]
     pub(crate) fn wait_reason(&'static self, _: Locked<'_>) -> WaitReason {
-        WaitReason::from_code(self.outcome.atomics().status.load(Relaxed).into()).unwrap_or(WaitReason::None)
+        WaitReason::from_code(self.outcome.atomics().status.load(Relaxed).into())
+            .unwrap_or(WaitReason::None)
     }
 
     #[inline(always)]
@@ -195,7 +239,13 @@ impl Thread {
 
     /// Satisfies a wait on `object`, and hands over `data`.
     #[inline(always)]
-    pub(crate) fn hand_off(&'static self, lock: Locked<'_>, object: &'static Object, data: usize, site: Site) {
+    pub(crate) fn hand_off(
+        &'static self,
+        lock: Locked<'_>,
+        object: &'static Object,
+        data: usize,
+        site: Site,
+    ) {
         self.state(lock).waits_on.set(None);
         object.state(lock).waiters.remove(lock, self);
         self.unblock(lock, data);
@@ -203,7 +253,12 @@ impl Thread {
     }
 
     /// Ends any wait without satisfying it. Returns false if the thread was not blocked.
-    pub(crate) fn abort_wait(&'static self, lock: Locked<'_>, result: WakeResult, site: Site) -> bool {
+    pub(crate) fn abort_wait(
+        &'static self,
+        lock: Locked<'_>,
+        result: WakeResult,
+        site: Site,
+    ) -> bool {
         if self.wait_reason(lock) == WaitReason::None {
             return false;
         }
@@ -212,15 +267,29 @@ impl Thread {
             Some(object) => object.state(lock).waiters.remove(lock, self),
             None => self.state(lock).notifications.stop_waiting(),
         }
-        self.outcome.atomics().status.store(WAIT_ENDED | result as u8, Relaxed);
+        self.outcome
+            .atomics()
+            .status
+            .store(WAIT_ENDED | result as u8, Relaxed);
         ready::add(lock, self);
         self.trace_wake(lock, object, result, site);
         true
     }
 
     #[inline(always)]
-    fn trace_wake(&'static self, lock: Locked<'_>, object: Option<&'static Object>, result: WakeResult, site: Site) {
-        trace::record(lock, || Event::Wake { thread: self.id(lock), object: object.id(lock), site: site.id(lock), result });
+    fn trace_wake(
+        &'static self,
+        lock: Locked<'_>,
+        object: Option<&'static Object>,
+        result: WakeResult,
+        site: Site,
+    ) {
+        trace::record(lock, || Event::Wake {
+            thread: self.id(lock),
+            object: object.id(lock),
+            site: site.id(lock),
+            result,
+        });
     }
 }
 
@@ -243,7 +312,11 @@ impl Wait for Sleep {
     fn block(&mut self, lock: Locked<'_>, thread: &'static Thread, site: Site) {
         let reason = WaitReason::Sleep;
         thread.block(lock, reason);
-        trace::record(lock, || Event::Block { object: ObjectId::NONE, reason, site: site.id(lock) });
+        trace::record(lock, || Event::Block {
+            object: ObjectId::NONE,
+            reason,
+            site: site.id(lock),
+        });
     }
 
     fn handed(&mut self, _: usize) {}

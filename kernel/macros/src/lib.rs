@@ -10,7 +10,9 @@ use proc_macro::{Delimiter, Group, TokenStream, TokenTree};
 /// On the sim port it is a plain function, to give to a `sim::Interrupt`.
 #[proc_macro_attribute]
 pub fn interrupt(_arguments: TokenStream, function: TokenStream) -> TokenStream {
-    let mut call: TokenStream = "::emb::__interrupt!".parse().expect("the text is a macro's path");
+    let mut call: TokenStream = "::emb::__interrupt!"
+        .parse()
+        .expect("the text is a macro's path");
     call.extend([TokenTree::Group(Group::new(Delimiter::Brace, function))]);
     call
 }

@@ -61,23 +61,43 @@ impl Driver {
         const fn least(a: u64, b: u64) -> u64 {
             if a < b { a } else { b }
         }
-        assert!(C::HZ > 0 && C::BITS >= 16 && C::BITS <= 32, "a clock has a rate, and 16 to 32 bits");
+        assert!(
+            C::HZ > 0 && C::BITS >= 16 && C::BITS <= 32,
+            "a clock has a rate, and 16 to 32 bits"
+        );
         let (second, counts) = (1_000_000_000, C::HZ as u64 * TICK_NS as u64);
         let (mut divisor, mut rest) = (second, counts);
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
-        assert!(counts / divisor < 1 << 30, "the clock's rate does not suit EMB_TICK_NS; choose a shorter tick");
+        assert!(
+            counts / divisor < 1 << 30,
+            "the clock's rate does not suit EMB_TICK_NS; choose a shorter tick"
+        );
         let (hz, trace_counter) = match C::TRACE_COUNTER {
             Some((hz, counter)) => (hz, Some(counter)),
             None => (C::HZ, None),
         };
-        let half_wrap_ns = least((second << (C::BITS - 1)) / C::HZ as u64, (second << 31) / hz as u64);
+        let half_wrap_ns = least(
+            (second << (C::BITS - 1)) / C::HZ as u64,
+            (second << 31) / hz as u64,
+        );
         let longest_alarm = Duration::from_ticks(least(half_wrap_ns / TICK_NS as u64, 1 << 30));
-        assert!(longest_alarm.0 > 0, "the clock wraps within two ticks; choose a shorter EMB_TICK_NS");
-        let counter_address = if let Some(address) = C::COUNTER_ADDRESS { address } else { 0 };
+        assert!(
+            longest_alarm.0 > 0,
+            "the clock wraps within two ticks; choose a shorter EMB_TICK_NS"
+        );
+        let counter_address = if let Some(address) = C::COUNTER_ADDRESS {
+            address
+        } else {
+            0
+        };
         Self {
-            info: ClockInfo { hz, tick_ns: TICK_NS, counter_address },
+            info: ClockInfo {
+                hz,
+                tick_ns: TICK_NS,
+                counter_address,
+            },
             mask: u32::MAX >> (32 - C::BITS),
             ticks: (second / divisor) as u32,
             counts: (counts / divisor) as u32,
@@ -169,8 +189,12 @@ impl Timebase {
             let parts = elapsed.saturating_add(self.remainder.get());
             ((parts / driver.counts) as Tick, parts % driver.counts)
         } else {
-            let parts = u64::from(elapsed) * u64::from(driver.ticks) + u64::from(self.remainder.get());
-            ((parts / u64::from(driver.counts)) as Tick, (parts % u64::from(driver.counts)) as u32)
+            let parts =
+                u64::from(elapsed) * u64::from(driver.ticks) + u64::from(self.remainder.get());
+            (
+                (parts / u64::from(driver.counts)) as Tick,
+                (parts % u64::from(driver.counts)) as u32,
+            )
         };
         self.remainder.set(remainder);
         self.ticks.update(|now| now + Duration(ticks));
@@ -189,7 +213,10 @@ pub(crate) fn stamp(lock: Locked<'_>) -> Stamp {
     let time = &kernel(lock).time;
     let counter = time.trace_counter();
     time.last_counter.set(counter);
-    Stamp { counter, ticks: time.stamp_at(counter) }
+    Stamp {
+        counter,
+        ticks: time.stamp_at(counter),
+    }
 }
 
 /// Keeps stamps right across the counter's wrap. Every alarm calls it.
@@ -211,7 +238,10 @@ pub(crate) fn stamps_as_nanos(stamps: u64) -> u64 {
 
 /// The next moment at which the kernel needs its alarm, given the time now.
 pub(crate) fn next_alarm(lock: Locked<'_>, now: Instant) -> Duration {
-    let first = kernel(lock).deadlines.first().map(|deadline| deadline.at(lock));
+    let first = kernel(lock)
+        .deadlines
+        .first()
+        .map(|deadline| deadline.at(lock));
     let due = [first, trace::service_due(lock)].into_iter().flatten();
     due.fold(driver().longest_alarm, |soonest, at| soonest.min(at - now))
 }
@@ -226,7 +256,8 @@ pub(crate) fn set_alarm(lock: Locked<'_>) {
     let counts = if driver.ticks == 1 {
         (ticks * driver.counts).saturating_sub(time.remainder.get())
     } else {
-        let parts = (u64::from(ticks) * u64::from(driver.counts)).saturating_sub(time.remainder.get().into());
+        let parts = (u64::from(ticks) * u64::from(driver.counts))
+            .saturating_sub(time.remainder.get().into());
         parts.div_ceil(driver.ticks.into()) as u32
     };
     (driver.set_alarm)(counts.saturating_sub(driver.latency));

@@ -34,7 +34,12 @@ pub(crate) struct DeadlineState {
 
 impl Deadline {
     pub(crate) const fn new(kind: DeadlineKind) -> Self {
-        Self(Shared::new(DeadlineState { links: Links::new(), at: Cell::new(Instant::BOOT), owner: Cell::new(None), kind }))
+        Self(Shared::new(DeadlineState {
+            links: Links::new(),
+            at: Cell::new(Instant::BOOT),
+            owner: Cell::new(None),
+            kind,
+        }))
     }
 
     #[inline(always)]
@@ -88,13 +93,24 @@ pub fn alarm() {
 }
 
 fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>> {
-    let Some(first) = kernel(lock).deadlines.first().filter(|first| first.at(lock) <= now) else {
+    let Some(first) = kernel(lock)
+        .deadlines
+        .first()
+        .filter(|first| first.at(lock) <= now)
+    else {
         trace::alarm(lock, now);
         clock::set_alarm(lock);
         return None;
     };
     first.disarm(lock);
-    Some(first.0.get(lock).owner.get().and_then(|owner| owner.expire(lock, now)))
+    Some(
+        first
+            .0
+            .get(lock)
+            .owner
+            .get()
+            .and_then(|owner| owner.expire(lock, now)),
+    )
 }
 
 /// When the clock must next interrupt: for a timeout, a timer, or to see its counter wrap.

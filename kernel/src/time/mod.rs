@@ -1,5 +1,8 @@
 //! Time: instants, durations, timeouts, and the clock that a board supplies.
-#![allow(clippy::unnecessary_cast, reason = "the width of a tick count is configured")]
+#![allow(
+    clippy::unnecessary_cast,
+    reason = "the width of a tick count is configured"
+)]
 
 pub(crate) mod clock;
 pub(crate) mod deadline;
@@ -38,7 +41,11 @@ impl Duration {
 
     /// This many kernel ticks.
     pub const fn from_ticks(ticks: u64) -> Self {
-        Self(if ticks > Tick::MAX as u64 { Tick::MAX } else { ticks as Tick })
+        Self(if ticks > Tick::MAX as u64 {
+            Tick::MAX
+        } else {
+            ticks as Tick
+        })
     }
 
     #[inline(always)]
@@ -194,7 +201,13 @@ impl Sub for Instant {
 
     /// The time from `earlier` to this instant; zero if it is not earlier.
     fn sub(self, earlier: Self) -> Duration {
-        Duration(self.0.wrapping_sub(earlier.0).cast_signed().max(0).cast_unsigned())
+        Duration(
+            self.0
+                .wrapping_sub(earlier.0)
+                .cast_signed()
+                .max(0)
+                .cast_unsigned(),
+        )
     }
 }
 
@@ -217,7 +230,9 @@ impl Timeout {
         match self {
             Self::NoWait | Self::After(Duration::ZERO) => Some(now),
             // Part of the current tick has gone, so one more is needed never to be early.
-            Self::After(duration) if duration <= Duration::MAX => Some(now + duration + Duration(1)),
+            Self::After(duration) if duration <= Duration::MAX => {
+                Some(now + duration + Duration(1))
+            }
             Self::Until(deadline) => Some(deadline),
             Self::After(_) | Self::Forever => None,
         }

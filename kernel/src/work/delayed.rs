@@ -16,12 +16,20 @@ pub struct DelayedWork(Timer);
 impl DelayedWork {
     /// An item that runs `handler`.
     pub const fn new(handler: fn(&Context)) -> Self {
-        Self(Timer::calling(Callback::in_thread(handler), None, DeadlineKind::DelayedWork))
+        Self(Timer::calling(
+            Callback::in_thread(handler),
+            None,
+            DeadlineKind::DelayedWork,
+        ))
     }
 
     /// An item that runs `handler` on `state`.
     pub const fn with<T: Sync>(state: &'static T, handler: fn(&'static T, &Context)) -> Self {
-        Self(Timer::calling(Callback::in_thread_with(state, handler), None, DeadlineKind::DelayedWork))
+        Self(Timer::calling(
+            Callback::in_thread_with(state, handler),
+            None,
+            DeadlineKind::DelayedWork,
+        ))
     }
 
     /// Submits the item to `queue` once `delay` has passed.
@@ -49,7 +57,13 @@ impl DelayedWork {
         self.arm(queue, delay.into(), true, Site::caller())
     }
 
-    fn arm(&'static self, queue: &'static WorkQueue, when: Timeout, replace: bool, site: Site) -> Result {
+    fn arm(
+        &'static self,
+        queue: &'static WorkQueue,
+        when: Timeout,
+        replace: bool,
+        site: Site,
+    ) -> Result {
         locked(|lock| {
             let item = self.0.work.item(lock);
             match item.state.get() {
@@ -73,7 +87,11 @@ impl DelayedWork {
 
     /// Cancels, and waits until a handler that was running has returned. See [`Work::cancel_sync`].
     #[track_caller]
-    pub fn cancel_sync(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<Canceled> {
+    pub fn cancel_sync(
+        &'static self,
+        cx: &Context,
+        timeout: impl Into<Timeout>,
+    ) -> Result<Canceled> {
         self.0.stop_sync(cx, timeout)
     }
 

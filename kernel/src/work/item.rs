@@ -78,7 +78,10 @@ impl Work {
             ticket: Cell::new(0),
             submitted_at: Cell::new(0),
         };
-        Self { callback, item: Shared::new(item) }
+        Self {
+            callback,
+            item: Shared::new(item),
+        }
     }
 
     /// Whether it is idle, pending or running.
@@ -99,8 +102,14 @@ impl Work {
     /// After [`Error::Timeout`](crate::Error::Timeout) the item is cancelled, but still running.
     /// A call from the item's own queue is misuse, and changes nothing.
     #[track_caller]
-    pub fn cancel_sync(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<Canceled> {
-        self.cancel_and_wait(cx, timeout.into(), Site::caller(), &|lock, site| self.withdraw(lock, site))
+    pub fn cancel_sync(
+        &'static self,
+        cx: &Context,
+        timeout: impl Into<Timeout>,
+    ) -> Result<Canceled> {
+        self.cancel_and_wait(cx, timeout.into(), Site::caller(), &|lock, site| {
+            self.withdraw(lock, site)
+        })
     }
 
     /// [`Self::cancel_sync`] with an absolute deadline.
@@ -118,7 +127,10 @@ impl Work {
     ) -> Result<Canceled> {
         let (found, run) = locked(|lock| {
             let item = self.item(lock);
-            let queue = item.queue.get().filter(|_| item.state.get() != WorkState::Idle);
+            let queue = item
+                .queue
+                .get()
+                .filter(|_| item.state.get() != WorkState::Idle);
             if is(queue.map(|queue| &queue.thread), cx.thread()) {
                 return Err(fault::bad_context(site));
             }
@@ -127,7 +139,12 @@ impl Work {
             }
             let found = cancel(lock, site);
             let running = queue.filter(|_| item.state.get() == WorkState::Running);
-            Ok((found, running.map(|queue| queue.completion(item.ticket.get().wrapping_add(1), WaitReason::Cancel))))
+            Ok((
+                found,
+                running.map(|queue| {
+                    queue.completion(item.ticket.get().wrapping_add(1), WaitReason::Cancel)
+                }),
+            ))
         })?;
         run.map_or(Ok(()), |run| wait::wait(cx, run, timeout, site))?;
         Ok(found)
@@ -138,10 +155,16 @@ impl Work {
         let (found, state, left) = match item.state.get() {
             WorkState::Idle => (Canceled::Idle, CancelFound::Idle, WorkState::Idle),
             WorkState::Pending => (Canceled::Pending, CancelFound::Pending, WorkState::Idle),
-            WorkState::Running | WorkState::Resubmitted => (Canceled::Running, CancelFound::Running, WorkState::Running),
+            WorkState::Running | WorkState::Resubmitted => {
+                (Canceled::Running, CancelFound::Running, WorkState::Running)
+            }
         };
         item.state.set(left);
-        trace::record(lock, || Event::WorkCancel { item: self.id(lock), site: site.id(lock), state });
+        trace::record(lock, || Event::WorkCancel {
+            item: self.id(lock),
+            site: site.id(lock),
+            state,
+        });
         if let (Canceled::Pending, Some(queue)) = (found, item.queue.get()) {
             queue.unlink(lock, self);
             queue.wake_completed(lock, site);

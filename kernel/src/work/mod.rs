@@ -10,7 +10,8 @@ pub use queue::{QueueStatistics, WorkQueue};
 
 /// The queue for short handlers and timer callbacks. It starts with the kernel.
 #[cfg(emb_system_queue)]
-pub static SYSTEM_QUEUE: WorkQueue = WorkQueue::new(crate::Priority::new(crate::config::SYSTEM_QUEUE_PRIORITY));
+pub static SYSTEM_QUEUE: WorkQueue =
+    WorkQueue::new(crate::Priority::new(crate::config::SYSTEM_QUEUE_PRIORITY));
 
 #[cfg(emb_system_queue)]
 pub(crate) fn start_system_queue() {

@@ -101,7 +101,12 @@ impl WorkQueue {
     }
 
     #[inline(always)]
-    pub(crate) fn accept(&'static self, lock: Locked<'_>, work: &'static Work, site: Site) -> Result {
+    pub(crate) fn accept(
+        &'static self,
+        lock: Locked<'_>,
+        work: &'static Work,
+        site: Site,
+    ) -> Result {
         let waiting = self.thread.waits_for(lock, WaitReason::Work);
         if !waiting {
             if self.is_destroyed(lock) {
@@ -128,7 +133,9 @@ impl WorkQueue {
     fn accept_again(&'static self, lock: Locked<'_>, work: &'static Work, site: Site) -> Result {
         let (item, now) = (work.item(lock), clock::stamp(lock));
         let (traced, result) = match item.state.get() {
-            WorkState::Idle | WorkState::Pending => (SubmitResult::AlreadyQueued, Err(Error::Exists)),
+            WorkState::Idle | WorkState::Pending => {
+                (SubmitResult::AlreadyQueued, Err(Error::Exists))
+            }
             _ if !is(item.queue.get(), self) => (SubmitResult::Busy, Err(Error::Busy)),
             WorkState::Resubmitted => (SubmitResult::AlreadyQueued, Ok(())),
             WorkState::Running => {
@@ -142,8 +149,20 @@ impl WorkQueue {
     }
 
     #[inline(always)]
-    fn trace_submit(&'static self, lock: Locked<'_>, now: Stamp, work: &'static Work, result: SubmitResult, site: Site) {
-        trace::record_at(lock, now, || Event::WorkSubmit { item: work.id(lock), queue: self.id(lock), site: site.id(lock), result });
+    fn trace_submit(
+        &'static self,
+        lock: Locked<'_>,
+        now: Stamp,
+        work: &'static Work,
+        result: SubmitResult,
+        site: Site,
+    ) {
+        trace::record_at(lock, now, || Event::WorkSubmit {
+            item: work.id(lock),
+            queue: self.id(lock),
+            site: site.id(lock),
+            result,
+        });
     }
 
     #[inline(always)]
@@ -168,7 +187,9 @@ impl WorkQueue {
 
     /// The entry function of the queue's thread.
     fn serve(cx: &Context) {
-        let Some(queue) = masked(|lock| cx.thread().state(lock).queue.get()) else { return };
+        let Some(queue) = masked(|lock| cx.thread().state(lock).queue.get()) else {
+            return;
+        };
         loop {
             let blocked = locked(|lock| queue.begin_next(lock)).is_none_or(|work| {
                 work.callback.call(Some(cx));
@@ -200,9 +221,15 @@ impl WorkQueue {
             state.max_latency.set(latency);
         }
         if latency >> DELTA_BITS == 0 {
-            trace::record_at(lock, now, || Event::WorkStartPrompt { item: work.id(lock) });
+            trace::record_at(lock, now, || Event::WorkStartPrompt {
+                item: work.id(lock),
+            });
         } else {
-            trace::record_at(lock, now, || Event::WorkStart { item: work.id(lock), queue: self.id(lock), latency: Ticks(latency) });
+            trace::record_at(lock, now, || Event::WorkStart {
+                item: work.id(lock),
+                queue: self.id(lock),
+                latency: Ticks(latency),
+            });
         }
         Some(work)
     }
@@ -238,7 +265,10 @@ impl WorkQueue {
             trace::record_with_switch_at(lock, now, next, |next| Event::WorkEndIdle { next });
             return true;
         }
-        trace::record_at(lock, now, || Event::WorkEnd { item: work.id(lock), requeued });
+        trace::record_at(lock, now, || Event::WorkEnd {
+            item: work.id(lock),
+            requeued,
+        });
         if awaited {
             self.wake_completed(lock, Site::NONE);
         }
@@ -256,7 +286,12 @@ impl WorkQueue {
             return Err(fault::bad_context(site));
         }
         let ticket = masked(|lock| self.state(lock).next_ticket.get());
-        wait::wait(cx, self.completion(ticket, WaitReason::Flush), timeout.into(), site)
+        wait::wait(
+            cx,
+            self.completion(ticket, WaitReason::Flush),
+            timeout.into(),
+            site,
+        )
     }
 
     /// [`Self::flush`] with an absolute deadline.
@@ -267,12 +302,28 @@ impl WorkQueue {
 
     /// The wait for every ticket below `ticket`.
     pub(crate) fn completion(&'static self, ticket: Ticket, reason: WaitReason) -> Completion {
-        Completion { queue: self, ticket, reason }
+        Completion {
+            queue: self,
+            ticket,
+            reason,
+        }
     }
 
     fn has_completed(&'static self, lock: Locked<'_>, ticket: Ticket) -> bool {
-        let oldest = self.thread.state(lock).running_item.get().or(self.state(lock).items.first());
-        oldest.is_none_or(|work| work.item(lock).ticket.get().wrapping_sub(ticket).cast_signed() >= 0)
+        let oldest = self
+            .thread
+            .state(lock)
+            .running_item
+            .get()
+            .or(self.state(lock).items.first());
+        oldest.is_none_or(|work| {
+            work.item(lock)
+                .ticket
+                .get()
+                .wrapping_sub(ticket)
+                .cast_signed()
+                >= 0
+        })
     }
 
     pub(crate) fn wake_completed(&'static self, lock: Locked<'_>, site: Site) {
@@ -296,11 +347,20 @@ impl WorkQueue {
             if self.is_destroyed(lock) {
                 return Err(Error::Destroyed);
             }
-            if thread.running_item.get().or(self.state(lock).items.first()).is_some() || thread.starting.get() {
+            if thread
+                .running_item
+                .get()
+                .or(self.state(lock).items.first())
+                .is_some()
+                || thread.starting.get()
+            {
                 return Err(fault::misuse(FaultKind::ApiLifecycle, Error::Busy, site));
             }
             self.thread.object.state(lock).destroyed.set(true);
-            trace::record(lock, || Event::Destroy { object: self.id(lock), site: site.id(lock) });
+            trace::record(lock, || Event::Destroy {
+                object: self.id(lock),
+                site: site.id(lock),
+            });
             // Between handlers the thread has nothing on its stack, so it can simply stop.
             if thread.lifecycle.get() == Lifecycle::Started {
                 if !self.thread.forget_wait(lock) && !thread.suspended.get() {
@@ -321,7 +381,12 @@ impl WorkQueue {
     pub fn statistics(&'static self) -> QueueStatistics {
         let (max_length, latency, duration, longest_item) = masked(|lock| {
             let state = self.state(lock);
-            (state.max_length.get(), state.max_latency.get(), state.max_duration.get(), state.longest_item.get())
+            (
+                state.max_length.get(),
+                state.max_latency.get(),
+                state.max_duration.get(),
+                state.longest_item.get(),
+            )
         });
         QueueStatistics {
             max_length,
@@ -352,11 +417,19 @@ impl Wait for Completion {
     type Output = ();
 
     fn attempt(&mut self, lock: Locked<'_>, _: &'static Thread, _: Site) -> Option<Result> {
-        self.queue.has_completed(lock, self.ticket).then_some(Ok(()))
+        self.queue
+            .has_completed(lock, self.ticket)
+            .then_some(Ok(()))
     }
 
     fn block(&mut self, lock: Locked<'_>, thread: &'static Thread, site: Site) {
-        thread.block_on(lock, &self.queue.thread.object, self.reason, self.ticket as usize, site);
+        thread.block_on(
+            lock,
+            &self.queue.thread.object,
+            self.reason,
+            self.ticket as usize,
+            site,
+        );
     }
 
     fn handed(&mut self, _: usize) {}
