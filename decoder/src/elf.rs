@@ -368,10 +368,7 @@ impl Symbols for Elf {
                 .map(Arc::new)
         };
         let table = self.0.defmt.get_or_init(parse).clone()?;
-        let kernel_clock = self.0.symtab.interned.values().any(|symbol| {
-            symbol.contains(r#""tag":"defmt_timestamp""#)
-                && symbol.contains(r#""package":"emb-kernel""#)
-        });
+        let kernel_clock = self.symbol_address("__DEFMT_MARKER_EMB_TICKS").is_some();
         Some(Box::new(logs::Defmt::new(
             self.clone(),
             table,
