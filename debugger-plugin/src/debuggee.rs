@@ -44,12 +44,19 @@ pub enum Origin {
 pub fn registers_by_name(mut value: impl FnMut(&str) -> Option<u32>) -> Registers {
     let [core @ .., xpsr, psp] = REGISTER_NAMES.map(&mut value);
     // No stack is at zero, but a server that cannot read the register may say so.
-    Registers { core, xpsr, psp: psp.filter(|&psp| psp != 0) }
+    Registers {
+        core,
+        xpsr,
+        psp: psp.filter(|&psp| psp != 0),
+    }
 }
 
 /// The registers whose values are known, with their [`REGISTER_NAMES`].
 pub fn named_registers(registers: &Registers) -> impl Iterator<Item = (&'static str, u32)> + use<> {
-    let values = registers.core.into_iter().chain([registers.xpsr, registers.psp]);
+    let values = registers
+        .core
+        .into_iter()
+        .chain([registers.xpsr, registers.psp]);
     (REGISTER_NAMES.into_iter().zip(values)).filter_map(|(name, value)| Some((name, value?)))
 }
 

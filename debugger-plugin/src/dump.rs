@@ -65,12 +65,21 @@ pub fn take(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<u8>> {
         }
         let length = bytes.len() as u32;
         match regions.last_mut() {
-            Some(last) if last.range().end == address && last.zeros == zeros => last.length += length,
-            _ => regions.push(Region { address: address as u32, length, zeros }),
+            Some(last) if last.range().end == address && last.zeros == zeros => {
+                last.length += length
+            }
+            _ => regions.push(Region {
+                address: address as u32,
+                length,
+                zeros,
+            }),
         }
     };
     for ram in elf.ram() {
-        ensure!(ram.end - ram.start <= MAX_BYTES, "the ELF claims more than 512 MiB of RAM; check its memory.x");
+        ensure!(
+            ram.end - ram.start <= MAX_BYTES,
+            "the ELF claims more than 512 MiB of RAM; check its memory.x"
+        );
         for start in ram.clone().step_by(PIECE as usize) {
             let piece = &mut [0; PIECE as usize][..PIECE.min(ram.end - start) as usize];
             match debuggee.read(start, piece) {
@@ -84,15 +93,31 @@ pub fn take(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<u8>> {
     if let Some((address, reading)) = clock_reading(elf, debuggee, registers.is_some()) {
         add(address, &reading);
     }
-    ensure!(!regions.is_empty(), "none of the target's RAM is readable; check its power and its read protection");
+    ensure!(
+        !regions.is_empty(),
+        "none of the target's RAM is readable; check its power and its read protection"
+    );
     let header = serde_json::to_vec(&Header {
-        build_id: elf.build_id().context("the ELF holds only part of its image")?,
-        registers: registers.map(|r| named_registers(&r).map(|(name, value)| (name.into(), value)).collect()),
+        build_id: elf
+            .build_id()
+            .context("the ELF holds only part of its image")?,
+        registers: registers.map(|r| {
+            named_registers(&r)
+                .map(|(name, value)| (name.into(), value))
+                .collect()
+        }),
         regions,
         checksum: sum(&data),
     })?;
     let length = header.len() as u32;
-    Ok([&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes(), &header, &data].concat())
+    Ok([
+        &MAGIC[..],
+        &VERSION.to_le_bytes(),
+        &length.to_le_bytes(),
+        &header,
+        &data,
+    ]
+    .concat())
 }
 
 /// The clock's counter, unless it runs on beside a halted core and so says nothing of the kernel.
@@ -102,14 +127,18 @@ fn clock_reading(elf: &Elf, memory: &mut dyn Memory, halted: bool) -> Option<(u6
         memory.read(address, &mut bytes).ok().map(|()| bytes)
     };
     let offset = std::mem::offset_of!(emb_trace_format::descriptor::ClockInfo, counter_address);
-    let address = u32::from_le_bytes(word(elf.layout().pointer(Pointer::Clock) + offset as u64)?).into();
+    let address =
+        u32::from_le_bytes(word(elf.layout().pointer(Pointer::Clock) + offset as u64)?).into();
     let in_ram = elf.ram().iter().any(|ram| ram.contains(&address));
     let reading = word(Some(address).filter(|&address| address != 0 && !in_ram)?)?;
     (!halted || word(address)? == reading).then_some((address, reading))
 }
 
 fn sum(bytes: &[u8]) -> u32 {
-    bytes.iter().map(|&byte| byte.into()).fold(CHECKSUM_SEED, checksum)
+    bytes
+        .iter()
+        .map(|&byte| byte.into())
+        .fold(CHECKSUM_SEED, checksum)
 }
 
 /// A dump or raw image, with the ELF standing in for flash.
@@ -146,15 +175,25 @@ impl Dump {
             [] => bail!("is empty; take the dump again"),
             _ if start.starts_with(&MAGIC) || MAGIC.starts_with(start) => dump.parse_header()?,
             [0x7f, b'E', b'L', b'F', ..] => {
-                bail!("is an ELF file; --dump takes a file from `embdbg dump`, or a binary image of RAM")
+                bail!(
+                    "is an ELF file; --dump takes a file from `embdbg dump`, or a binary image of RAM"
+                )
             }
-            _ if start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) => {
-                bail!("is text; save RAM as binary, or convert Intel HEX with `objcopy -I ihex -O binary`")
+            _ if start
+                .iter()
+                .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) =>
+            {
+                bail!(
+                    "is text; save RAM as binary, or convert Intel HEX with `objcopy -I ihex -O binary`"
+                )
             }
             _ => {
                 let first_ram = elf.ram().first().map(|ram| ram.start);
                 let start = ram_address.or(first_ram).context("needs --ram-address")?;
-                dump.regions.push((start..start.saturating_add(dump.bytes.len() as u64), Some(0)));
+                dump.regions.push((
+                    start..start.saturating_add(dump.bytes.len() as u64),
+                    Some(0),
+                ));
             }
         }
         Ok(dump)
@@ -164,7 +203,12 @@ impl Dump {
         const CUT: &str = "is cut short inside its header; copy it again, or take a new dump";
         const DAMAGED: &str = "is damaged, as by a transfer in text mode; copy it again as binary";
         let ([_, _, version, length], rest) = (self.bytes.split_first_chunk::<16>())
-            .map(|(numbers, rest)| (std::array::from_fn(|n| u32::from_le_bytes(numbers.as_chunks().0[n])), rest))
+            .map(|(numbers, rest)| {
+                (
+                    std::array::from_fn(|n| u32::from_le_bytes(numbers.as_chunks().0[n])),
+                    rest,
+                )
+            })
             .context(CUT)?;
         ensure!(
             version == VERSION,
@@ -179,18 +223,26 @@ impl Dump {
                 let present = self.bytes.len().saturating_sub(offset) as u64;
                 range.end = range.end.min(range.start + present);
             }
-            self.regions.push((range, (!region.zeros).then_some(offset)));
-            offset = offset.saturating_add(if region.zeros { 0 } else { region.length as usize });
+            self.regions
+                .push((range, (!region.zeros).then_some(offset)));
+            offset = offset.saturating_add(if region.zeros {
+                0
+            } else {
+                region.length as usize
+            });
         }
         if offset > self.bytes.len() {
             let have = self.bytes.len();
-            self.caveat = Some(format!("the dump is cut short, at {have} of {offset} bytes, and cannot be checked for damage"));
+            self.caveat = Some(format!(
+                "the dump is cut short, at {have} of {offset} bytes, and cannot be checked for damage"
+            ));
         } else {
             ensure!(sum(data) == header.checksum, DAMAGED);
         }
         self.regions.sort_by_key(|(range, _)| range.start);
         self.origin = Origin::Build(header.build_id);
-        self.registers = (header.registers).map(|values| registers_by_name(|name| values.get(name).copied()));
+        self.registers =
+            (header.registers).map(|values| registers_by_name(|name| values.get(name).copied()));
         Ok(())
     }
 }
@@ -198,14 +250,26 @@ impl Dump {
 /// Reads a whole file, or a pipe, refusing one of more than `limit` bytes.
 pub(crate) fn read_bounded(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let unreadable = |cause| anyhow!("cannot read {}: {cause}; check the path", path.display());
-    let too_large = || anyhow!("{} is larger than {} MiB; check the path", path.display(), limit >> 20);
+    let too_large = || {
+        anyhow!(
+            "{} is larger than {} MiB; check the path",
+            path.display(),
+            limit >> 20
+        )
+    };
     let file = std::fs::File::open(path).map_err(unreadable)?;
     if file.metadata().map_err(unreadable)?.len() > limit {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+    file.take(limit + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
+    if bytes.len() as u64 > limit {
+        Err(too_large())
+    } else {
+        Ok(bytes)
+    }
 }
 
 impl Memory for Dump {
@@ -214,14 +278,22 @@ impl Memory for Dump {
         let mut done = 0;
         while done < length {
             let next = address.saturating_add(done as u64);
-            let after = self.regions.partition_point(|(range, _)| range.start <= next);
-            let Some((range, offset)) = self.regions[..after].last().filter(|(range, _)| range.contains(&next)) else {
-                return (self.elf.read_flash(address, bytes)).ok_or(MemoryError::Unreadable { address, length });
+            let after = self
+                .regions
+                .partition_point(|(range, _)| range.start <= next);
+            let Some((range, offset)) = self.regions[..after]
+                .last()
+                .filter(|(range, _)| range.contains(&next))
+            else {
+                return (self.elf.read_flash(address, bytes))
+                    .ok_or(MemoryError::Unreadable { address, length });
             };
             let count = (range.end - next).min((length - done) as u64) as usize;
             let piece = &mut bytes[done..done + count];
             match offset {
-                Some(offset) => piece.copy_from_slice(&self.bytes[offset + (next - range.start) as usize..][..count]),
+                Some(offset) => piece.copy_from_slice(
+                    &self.bytes[offset + (next - range.start) as usize..][..count],
+                ),
                 None => piece.fill(0),
             }
             done += count;

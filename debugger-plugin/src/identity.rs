@@ -47,7 +47,8 @@ pub fn has_same_descriptor(elf: &Elf, memory: &mut dyn Memory) -> Result<bool> {
 /// Whether nothing that is quick to read speaks against the ELF.
 pub fn looks_loaded(elf: &Elf, memory: &mut dyn Memory) -> bool {
     let is_other = |id| id != 0 && Some(id) != elf.build_id();
-    has_same_descriptor(elf, memory).unwrap_or(true) && !recorded_build(elf.layout(), memory).is_some_and(is_other)
+    has_same_descriptor(elf, memory).unwrap_or(true)
+        && !recorded_build(elf.layout(), memory).is_some_and(is_other)
 }
 
 fn recorded_build(layout: &Layout, memory: &mut dyn Memory) -> Option<u32> {
@@ -58,11 +59,17 @@ fn recorded_build(layout: &Layout, memory: &mut dyn Memory) -> Option<u32> {
 /// The id of the build that the target does hold, so that the message can name it.
 fn find_build(elf: &Elf, memory: &mut dyn Memory) -> Option<u32> {
     let [code, ..] = elf.layout().image_ranges();
-    let start = elf.descriptor_address().saturating_sub(SEARCH_RADIUS).max(code.start) & !7;
+    let start = elf
+        .descriptor_address()
+        .saturating_sub(SEARCH_RADIUS)
+        .max(code.start)
+        & !7;
     for chunk in (start..elf.descriptor_address() + SEARCH_RADIUS).step_by(SEARCH_STEP as usize) {
         let mut bytes = [0; SEARCH_STEP as usize + MAGIC.len()];
         memory.read(chunk, &mut bytes).ok()?;
-        if let Some(offset) = bytes.windows(MAGIC.len()).position(|window| window == MAGIC)
+        if let Some(offset) = bytes
+            .windows(MAGIC.len())
+            .position(|window| window == MAGIC)
             && let Ok(layout) = Layout::read(memory, chunk + offset as u64)
         {
             return layout.build_id(memory).ok();

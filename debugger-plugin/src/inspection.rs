@@ -37,15 +37,21 @@ impl<'a> Inspection<'a> {
 
     /// Leaves out the part of the check that may read all of flash.
     pub fn unverified(elf: &'a Elf, debuggee: &'a mut dyn Debuggee) -> Result<Self> {
-        let (registers, caveat, origin) = (debuggee.registers()?, debuggee.caveat(), debuggee.origin());
-        let read = if registers.is_some() { Snapshot::read_stopped } else { Snapshot::read };
-        let mut snapshot = read(debuggee, elf.layout()).map_err(|error| match (&caveat, origin) {
-            (Some(caveat), _) => anyhow!("{caveat}\n{error}"),
-            (None, Origin::Unknown) => {
-                anyhow!("{error}\nFor a raw RAM image, also check the ELF and --ram-address.")
-            }
-            (None, _) => error.into(),
-        })?;
+        let (registers, caveat, origin) =
+            (debuggee.registers()?, debuggee.caveat(), debuggee.origin());
+        let read = if registers.is_some() {
+            Snapshot::read_stopped
+        } else {
+            Snapshot::read
+        };
+        let mut snapshot =
+            read(debuggee, elf.layout()).map_err(|error| match (&caveat, origin) {
+                (Some(caveat), _) => anyhow!("{caveat}\n{error}"),
+                (None, Origin::Unknown) => {
+                    anyhow!("{error}\nFor a raw RAM image, also check the ELF and --ram-address.")
+                }
+                (None, _) => error.into(),
+            })?;
         if let Some(recorder) = snapshot.recorder
             && let Err(other) = elf.check_build(recorder.build_id)
         {
@@ -69,8 +75,25 @@ impl<'a> Inspection<'a> {
             notes: caveat.into_iter().collect(),
             functions: HashMap::new(),
         };
+        inspection.add_unstarted_queues();
         inspection.note_doubts();
         Ok(inspection)
+    }
+
+    /// The kernel lists a queue once it is started. One that never was can hold work all the same.
+    fn add_unstarted_queues(&mut self) {
+        let layout = self.elf.layout();
+        for id in self
+            .elf
+            .declared_queues()
+            .filter(|&id| self.snapshot.thread(id).is_none())
+            .collect::<Vec<_>>()
+        {
+            let queue = self.snapshot.read_queue(&mut self.memory, layout, id);
+            self.snapshot
+                .queues
+                .extend(queue.filter(|queue| !queue.pending.is_empty()));
+        }
     }
 
     fn note_doubts(&mut self) {
@@ -87,12 +110,19 @@ impl<'a> Inspection<'a> {
             let note = "the core has been reset and has not started the kernel again: this is what the last boot left in RAM";
             self.notes.push(note.into());
         }
-        let problems: Vec<_> = self.snapshot.problems.iter().map(|p| self.problem(p)).collect();
+        let problems: Vec<_> = self
+            .snapshot
+            .problems
+            .iter()
+            .map(|p| self.problem(p))
+            .collect();
         self.notes.extend(problems);
     }
 
     fn problem(&self, problem: &Problem) -> String {
-        let owner = problem.owner.map_or("the kernel".into(), |id| self.name(id));
+        let owner = problem
+            .owner
+            .map_or("the kernel".into(), |id| self.name(id));
         let place = problem.after.map(|id| format!(" after {}", self.name(id)));
         let (list, place, fault) = (problem.list, place.unwrap_or_default(), problem.fault);
         format!("{owner}'s list of {list} is broken{place}: {fault}")
@@ -105,7 +135,9 @@ impl<'a> Inspection<'a> {
         };
         let main_stack_top = self.elf.symbol_address("_stack_start");
         let main_stack_bottom = self.elf.symbol_address("_stack_end");
-        let (Some(sp), Some(top), Some(bottom)) = (registers.sp(), main_stack_top, main_stack_bottom) else {
+        let (Some(sp), Some(top), Some(bottom)) =
+            (registers.sp(), main_stack_top, main_stack_bottom)
+        else {
             return false;
         };
         let sp = u64::from(sp);
@@ -131,7 +163,10 @@ impl<'a> Inspection<'a> {
 
     pub fn function(&mut self, address: u64) -> Option<Function> {
         let look_up = || self.elf.function(address).filter(|_| address != 0);
-        self.functions.entry(address).or_insert_with(look_up).clone()
+        self.functions
+            .entry(address)
+            .or_insert_with(look_up)
+            .clone()
     }
 
     pub fn nanos(&self, ticks: Option<u64>) -> Option<u64> {
@@ -144,8 +179,14 @@ impl<'a> Inspection<'a> {
 
     /// A mask as its bits' names, such as `FRAME_READY|bit 3`.
     pub fn bit_names(&self, thread: ObjectId, mask: u32) -> String {
-        let name = |bit| self.bit_name(thread, bit).unwrap_or_else(|| format!("bit {bit}"));
-        let names: Vec<_> = (0..u32::BITS).filter(|bit| mask >> bit & 1 != 0).map(name).collect();
+        let name = |bit| {
+            self.bit_name(thread, bit)
+                .unwrap_or_else(|| format!("bit {bit}"))
+        };
+        let names: Vec<_> = (0..u32::BITS)
+            .filter(|bit| mask >> bit & 1 != 0)
+            .map(name)
+            .collect();
         names.join("|")
     }
 
@@ -163,9 +204,13 @@ impl<'a> Inspection<'a> {
 
     /// What a thread is blocked on, as a phrase that follows "waits".
     pub fn describe_wait(&self, thread: ObjectId, wait: &Wait) -> String {
-        let object = wait.object.map_or("an unreadable object".into(), |id| self.name(id));
+        let object = wait
+            .object
+            .map_or("an unreadable object".into(), |id| self.name(id));
         let found = (self.snapshot.objects.iter()).find(|found| Some(found.id) == wait.object);
-        let kind = found.map_or(String::new(), |found| found.level.of.name().replace('_', " ") + " ");
+        let kind = found.map_or(String::new(), |found| {
+            found.level.of.name().replace('_', " ") + " "
+        });
         let mut text = match (wait.reason, wait.bits) {
             (_, Some((mask, WaitMode::All | WaitMode::AllClear))) if mask.count_ones() > 1 => {
                 format!("for all of {}", self.bit_names(thread, mask))
@@ -193,7 +238,10 @@ impl<'a> Inspection<'a> {
     /// The registers with which a thread runs or will resume, or why they are unknown.
     pub fn context(&mut self, thread: &Thread) -> Result<SavedContext, &'static str> {
         let layout = self.elf.layout();
-        let live = |registers| SavedContext { registers, floating_point: None };
+        let live = |registers| SavedContext {
+            registers,
+            floating_point: None,
+        };
         if thread.lifecycle != Lifecycle::Started {
             return Err("it has ended");
         }
@@ -203,21 +251,32 @@ impl<'a> Inspection<'a> {
             if self.exception().unwrap_or(0) == 0 {
                 return Ok(live(registers));
             }
-            let psp = registers.psp.ok_or("it is interrupted, and this debugger does not show PSP")?;
+            let psp = registers
+                .psp
+                .ok_or("it is interrupted, and this debugger does not show PSP")?;
             // In a switch, the kernel names the next thread before the core takes up its stack.
-            let beneath = |other: &Thread| other.id != thread.id && other.stack.contains(&psp.into());
-            if thread.role == ThreadRole::Idle && thread.stack.is_empty() || !self.snapshot.threads.iter().any(beneath) {
+            let beneath =
+                |other: &Thread| other.id != thread.id && other.stack.contains(&psp.into());
+            if thread.role == ThreadRole::Idle && thread.stack.is_empty()
+                || !self.snapshot.threads.iter().any(beneath)
+            {
                 let interrupted = self.elf.backtrace(&mut self.memory, registers).thread;
-                return interrupted.map(live).ok_or("the handler that interrupted it cannot be unwound");
+                return interrupted
+                    .map(live)
+                    .ok_or("the handler that interrupted it cannot be unwound");
             }
         }
-        (thread.saved_context(&mut self.memory, layout)).ok_or("its saved registers are not readable")
+        (thread.saved_context(&mut self.memory, layout))
+            .ok_or("its saved registers are not readable")
     }
 
     pub fn backtrace(&mut self, thread: &Thread) -> Backtrace {
         match self.context(thread) {
             Ok(context) => self.elf.backtrace(&mut self.memory, context.registers),
-            Err(cause) => Backtrace { cut: Some(cause), ..Backtrace::default() },
+            Err(cause) => Backtrace {
+                cut: Some(cause),
+                ..Backtrace::default()
+            },
         }
     }
 }

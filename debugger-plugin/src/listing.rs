@@ -94,11 +94,17 @@ impl<Source: clap::Args> Listing<Source> {
         let look = &mut Inspection::new(elf, debuggee)?;
         match self {
             Self::Work { item: None, .. } => report(work::list(look), look, json),
-            Self::Work { item: Some(item), .. } => report(work::one(look, item)?, look, json),
+            Self::Work {
+                item: Some(item), ..
+            } => report(work::one(look, item)?, look, json),
             Self::Bits(_) => report(bits::list(look), look, json),
-            Self::Threads { thread, backtrace, .. } => {
-                report(threads::list(look, thread.as_deref(), *backtrace)?, look, json)
-            }
+            Self::Threads {
+                thread, backtrace, ..
+            } => report(
+                threads::list(look, thread.as_deref(), *backtrace)?,
+                look,
+                json,
+            ),
             Self::Timers(_) => report(timers::list(look), look, json),
             Self::Objects(_) => report(objects::list(look), look, json),
         }
@@ -110,7 +116,10 @@ pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Re
     let listing = match InDebugger::try_parse_from(words) {
         Ok(typed) => typed.listing,
         Err(help) if !help.use_stderr() || words.is_empty() => return Ok(help.to_string()),
-        Err(error) => anyhow::bail!("{}", error.to_string().trim_start_matches("error: ").trim_end()),
+        Err(error) => anyhow::bail!(
+            "{}",
+            error.to_string().trim_start_matches("error: ").trim_end()
+        ),
     };
     let Report { mut output, notes } = listing.run(elf, debuggee)?;
     if !listing.common().json {
@@ -119,7 +128,11 @@ pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Re
     Ok(output)
 }
 
-fn report(listing: impl Serialize + fmt::Display, look: &Inspection<'_>, json: bool) -> Result<Report> {
+fn report(
+    listing: impl Serialize + fmt::Display,
+    look: &Inspection<'_>,
+    json: bool,
+) -> Result<Report> {
     #[derive(Serialize)]
     struct Json<'a, T> {
         #[serde(flatten)]
@@ -131,11 +144,19 @@ fn report(listing: impl Serialize + fmt::Display, look: &Inspection<'_>, json: b
     let (snapshot, notes) = (&look.snapshot, &look.notes);
     let output = if json {
         let (time_ns, consistent) = (snapshot.nanos(snapshot.now), snapshot.is_sound());
-        serde_json::to_string(&Json { listing, time_ns, consistent, notes })? + "\n"
+        serde_json::to_string(&Json {
+            listing,
+            time_ns,
+            consistent,
+            notes,
+        })? + "\n"
     } else {
         listing.to_string()
     };
-    Ok(Report { output, notes: notes.clone() })
+    Ok(Report {
+        output,
+        notes: notes.clone(),
+    })
 }
 
 /// Picks what the user means by an address, a whole name, or a name without its leading modules.
@@ -144,7 +165,8 @@ fn choose<T>(wanted: &str, noun: &str, candidates: Vec<(String, u64, T)>) -> Res
     let address = parse_address(wanted);
     let is_whole = candidates.iter().any(|(name, ..)| name == wanted);
     let ends_with = |long: &str, short: &str| {
-        long.strip_suffix(short).is_some_and(|before| before.ends_with([':', '.']))
+        long.strip_suffix(short)
+            .is_some_and(|before| before.ends_with([':', '.']))
     };
     let mut found: Vec<_> = (candidates.into_iter())
         .filter(|(name, at, _)| {
@@ -153,17 +175,28 @@ fn choose<T>(wanted: &str, noun: &str, candidates: Vec<(String, u64, T)>) -> Res
         })
         .collect();
     match found.len() {
-        0 => anyhow::bail!("there is no {noun} called {wanted:?}; give a name as the listings print it, or an address such as 0x20000100"),
+        0 => anyhow::bail!(
+            "there is no {noun} called {wanted:?}; give a name as the listings print it, or an address such as 0x20000100"
+        ),
         1 => Ok(found.remove(0).2),
         _ => {
-            let names: Vec<_> = found.iter().take(5).map(|(name, ..)| name.as_str()).collect();
-            anyhow::bail!("{wanted:?} fits several: {}; give more of the name", names.join(", "))
+            let names: Vec<_> = found
+                .iter()
+                .take(5)
+                .map(|(name, ..)| name.as_str())
+                .collect();
+            anyhow::bail!(
+                "{wanted:?} fits several: {}; give more of the name",
+                names.join(", ")
+            )
         }
     }
 }
 
 /// Parses an address as `0x2000_0000`.
 pub fn parse_address(text: &str) -> Option<u64> {
-    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))?;
+    let digits = text
+        .strip_prefix("0x")
+        .or_else(|| text.strip_prefix("0X"))?;
     u64::from_str_radix(&digits.replace('_', ""), 16).ok()
 }

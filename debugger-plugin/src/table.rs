@@ -10,7 +10,9 @@ pub struct Table {
 
 impl Table {
     pub fn with_headings(headings: &[&str]) -> Self {
-        Self { rows: vec![headings.iter().map(|heading| heading.to_string()).collect()] }
+        Self {
+            rows: vec![headings.iter().map(|heading| heading.to_string()).collect()],
+        }
     }
 
     pub fn row(&mut self, cells: impl Into<Vec<String>>) {
@@ -33,7 +35,10 @@ impl fmt::Display for Table {
         }
         for row in &self.rows {
             let widths = widths.iter().chain(std::iter::repeat(&0));
-            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            let cells = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}  "));
             writeln!(f, "{}", cells.collect::<String>().trim_end())?;
         }
         Ok(())

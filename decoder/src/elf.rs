@@ -7,6 +7,7 @@ mod code;
 mod dwarf;
 mod fields;
 mod logs;
+mod ram;
 mod sites;
 mod symtab;
 mod unwind;
@@ -25,6 +26,7 @@ use crate::memory::{Memory, MemoryError};
 use crate::snapshot::{Layout, SnapshotError};
 use crate::symbols::{Function, LogDecoder, SourceLine, Symbols, exception_label, printable};
 use dwarf::Dwarf;
+pub use ram::Declared;
 use symtab::Symtab;
 use unwind::FrameTable;
 pub use unwind::{Backtrace, Frame, Registers};
@@ -73,6 +75,7 @@ struct Contents {
     layout: Layout,
     build_id: OnceLock<Option<u32>>,
     vector_table: Option<Range<u64>>,
+    ram: OnceLock<Vec<Range<u64>>>,
     symtab: Symtab,
     dwarf: OnceLock<Dwarf>,
     frame_table: OnceLock<FrameTable>,
@@ -171,6 +174,7 @@ impl Elf {
             build_id: OnceLock::new(),
             location_fields: OnceLock::new(),
             vector_table,
+            ram: OnceLock::new(),
             symtab,
             dwarf: OnceLock::new(),
             frame_table: OnceLock::new(),
@@ -235,6 +239,12 @@ impl Elf {
             None if offset == 0 => name.to_owned(),
             None => format!("{name}+{offset:#x}"),
         })
+    }
+
+    /// Whether a function begins at `address`, as it would if that were a valid function pointer.
+    pub fn starts_function(&self, address: u64) -> bool {
+        (self.0.symtab.functions_at(address & !1).first())
+            .is_some_and(|f| f.address == address & !1)
     }
 
     fn word(&self, address: u64) -> Option<u32> {

@@ -335,6 +335,18 @@ impl Snapshot {
             .ok()
     }
 
+    /// Reads one queue, which may hold items although its thread was never started.
+    pub fn read_queue(
+        &self,
+        memory: &mut dyn Memory,
+        layout: &Layout,
+        id: ObjectId,
+    ) -> Option<Queue> {
+        walk::Walk::new(memory, layout, self.now)
+            .queue(layout.address(id))
+            .ok()
+    }
+
     /// Reads one object, which may never have been waited on. `None` if there is no valid one.
     pub fn read_object(
         &self,

@@ -31,7 +31,10 @@ impl From<Backtrace> for Calls {
             inlined: frame.inlined,
             interrupted: frame.interrupted,
         });
-        Self { frames: frames.collect(), cut: backtrace.cut }
+        Self {
+            frames: frames.collect(),
+            cut: backtrace.cut,
+        }
     }
 }
 
@@ -58,9 +61,25 @@ impl fmt::Display for Calls {
 
 /// The innermost line of a backtrace that belongs to the application.
 pub fn application_line(backtrace: &Backtrace) -> Option<SourceLine> {
-    const RUNTIME: [&str; 6] = ["emb::", "emb_trace_format::", "core::", "cortex_m::", "__rustc::", "rust_begin_unwind"];
-    let is_runtime = |function: &str| RUNTIME.iter().any(|c| function.trim_start_matches(['<', '&']).starts_with(c));
+    const RUNTIME: [&str; 6] = [
+        "emb::",
+        "emb_trace_format::",
+        "core::",
+        "cortex_m::",
+        "__rustc::",
+        "rust_begin_unwind",
+    ];
+    let is_runtime = |function: &str| {
+        RUNTIME
+            .iter()
+            .any(|c| function.trim_start_matches(['<', '&']).starts_with(c))
+    };
     (backtrace.frames.iter())
-        .filter(|frame| frame.function.as_deref().is_some_and(|function| !is_runtime(function)))
+        .filter(|frame| {
+            frame
+                .function
+                .as_deref()
+                .is_some_and(|function| !is_runtime(function))
+        })
         .find_map(|frame| frame.source.clone())
 }

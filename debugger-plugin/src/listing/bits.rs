@@ -69,11 +69,15 @@ fn thread_bits(look: &Inspection<'_>, thread: &Thread) -> ThreadBits {
             .filter(|object| !object.destroyed && object.binding == Some((thread.id, bit)))
             .map(|object| look.name(object.id))
             .collect(),
-        setter: thread.setters.iter().find(|setter| setter.bit == bit).map(|setter| Setter {
-            context: look.name(setter.context),
-            via: setter.via.map(|id| look.name(id)),
-            site: look.elf.site(setter.site.0).map(|site| site.to_string()),
-        }),
+        setter: thread
+            .setters
+            .iter()
+            .find(|setter| setter.bit == bit)
+            .map(|setter| Setter {
+                context: look.name(setter.context),
+                via: setter.via.map(|id| look.name(id)),
+                site: look.elf.site(setter.site.0).map(|site| site.to_string()),
+            }),
     };
     ThreadBits {
         thread: look.name(thread.id),
@@ -84,19 +88,31 @@ fn thread_bits(look: &Inspection<'_>, thread: &Thread) -> ThreadBits {
         bits: ((0..u32::BITS).map(bit))
             .filter(|bit| bit.pending || bit.awaited || !bit.bound.is_empty())
             .collect(),
-        wait: awaited.and(thread.wait).map(|wait| look.describe_wait(thread.id, &wait)),
+        wait: awaited
+            .and(thread.wait)
+            .map(|wait| look.describe_wait(thread.id, &wait)),
     }
 }
 
 impl Bit {
     fn cells(&self, setters_recorded: bool) -> [String; 4] {
         let states = [(self.pending, "pending"), (self.awaited, "awaited")];
-        let states: Vec<_> = states.iter().filter(|(is, _)| *is).map(|(_, word)| *word).collect();
+        let states: Vec<_> = states
+            .iter()
+            .filter(|(is, _)| *is)
+            .map(|(_, word)| *word)
+            .collect();
         let mut details = Vec::new();
         match &self.setter {
             Some(Setter { context, via, site }) => {
-                let via = via.as_ref().map(|via| format!(" via {via}")).unwrap_or_default();
-                let site = site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
+                let via = via
+                    .as_ref()
+                    .map(|via| format!(" via {via}"))
+                    .unwrap_or_default();
+                let site = site
+                    .as_ref()
+                    .map(|site| format!(" at {site}"))
+                    .unwrap_or_default();
                 details.push(format!("set by {context}{via}{site}"));
             }
             None if self.pending && setters_recorded => details.push("setter unknown".into()),
@@ -109,7 +125,11 @@ impl Bit {
         [
             format!("  bit {}", self.bit),
             self.name.clone().unwrap_or_default(),
-            if states.is_empty() { "clear".into() } else { states.join(", ") },
+            if states.is_empty() {
+                "clear".into()
+            } else {
+                states.join(", ")
+            },
             details.join("; "),
         ]
     }
@@ -121,7 +141,10 @@ impl fmt::Display for Bits {
         for thread in &self.threads {
             let wait = thread.wait.as_ref().map(|wait| format!(", waits {wait}"));
             let (name, pending) = (&thread.thread, thread.pending);
-            table.line(format!("{name}: pending {pending:#x}{}", wait.unwrap_or_default()));
+            table.line(format!(
+                "{name}: pending {pending:#x}{}",
+                wait.unwrap_or_default()
+            ));
             for bit in &thread.bits {
                 table.row(bit.cells(self.setters_recorded));
             }

@@ -40,7 +40,12 @@ pub fn list(look: &mut Inspection<'_>) -> Objects {
     let mut objects = look.snapshot.objects.clone();
     // The kernel lists an object only once it is bound or waited on. The ELF knows the rest.
     let listed: HashSet<_> = objects.iter().map(|object| object.id).collect();
-    for declared in look.elf.kernel_objects().iter().filter(|object| object.is_waitable()) {
+    for declared in look
+        .elf
+        .kernel_objects()
+        .iter()
+        .filter(|object| object.is_waitable())
+    {
         let id = layout.id(declared.address);
         if !listed.contains(&id) {
             objects.extend(look.snapshot.read_object(&mut look.memory, layout, id));
@@ -55,7 +60,10 @@ pub fn list(look: &mut Inspection<'_>) -> Objects {
 
 fn row(look: &Inspection<'_>, object: &Object) -> ObjectRow {
     use ObjectType::{Barrier, EventFlags, MessageQueue, Mutex, Pipe, Pool, Semaphore};
-    let is_counted = matches!(object.level.of, Semaphore | MessageQueue | Pipe | Pool | Barrier);
+    let is_counted = matches!(
+        object.level.of,
+        Semaphore | MessageQueue | Pipe | Pool | Barrier
+    );
     let has_level = is_counted || matches!(object.level.of, Mutex | EventFlags);
     ObjectRow {
         name: look.name(object.id),
@@ -64,7 +72,10 @@ fn row(look: &Inspection<'_>, object: &Object) -> ObjectRow {
         level: has_level.then_some(object.level.value),
         capacity: object.capacity.filter(|_| is_counted),
         destroyed: object.destroyed,
-        owner: object.owner.filter(|_| object.level.of == Mutex).map(|id| look.name(id)),
+        owner: object
+            .owner
+            .filter(|_| object.level.of == Mutex)
+            .map(|id| look.name(id)),
         waiters: object.waiters.iter().map(|&id| look.name(id)).collect(),
         binding: object.binding.map(|(thread, bit)| Binding {
             thread: look.name(thread),
@@ -81,7 +92,9 @@ impl ObjectRow {
         match (self.level, self.capacity) {
             (Some(0), _) if self.kind == ObjectType::Mutex.name() => "free".into(),
             (Some(1), _) if self.kind == ObjectType::Mutex.name() => "locked".into(),
-            (Some(depth), _) if self.kind == ObjectType::Mutex.name() => format!("locked {depth} deep"),
+            (Some(depth), _) if self.kind == ObjectType::Mutex.name() => {
+                format!("locked {depth} deep")
+            }
             (Some(flags), _) if self.kind == ObjectType::EventFlags.name() => format!("{flags:#x}"),
             (Some(level), Some(capacity @ 1..UNLIMITED)) => format!("{level}/{capacity}"),
             (level, _) => or_dash(level),
@@ -98,12 +111,22 @@ impl fmt::Display for Objects {
         for object in &self.objects {
             let details = [
                 object.destroyed.then(|| "destroyed".into()),
-                object.owner.as_ref().map(|owner| format!("owned by {owner}")),
-                (!object.waiters.is_empty()).then(|| format!("awaited by {}", object.waiters.join(", "))),
-                object.binding.as_ref().map(|Binding { thread, bit, bit_name }| {
-                    let name = bit_name.as_ref().map(|name| format!(" ({name})"));
-                    format!("bound to bit {bit}{} of {thread}", name.unwrap_or_default())
-                }),
+                object
+                    .owner
+                    .as_ref()
+                    .map(|owner| format!("owned by {owner}")),
+                (!object.waiters.is_empty())
+                    .then(|| format!("awaited by {}", object.waiters.join(", "))),
+                object.binding.as_ref().map(
+                    |Binding {
+                         thread,
+                         bit,
+                         bit_name,
+                     }| {
+                        let name = bit_name.as_ref().map(|name| format!(" ({name})"));
+                        format!("bound to bit {bit}{} of {thread}", name.unwrap_or_default())
+                    },
+                ),
             ];
             table.row([
                 object.name.clone(),

@@ -64,27 +64,44 @@ pub fn list(look: &mut Inspection<'_>, only: Option<&str>, backtraces: bool) -> 
     let deadlocks = cycles(&threads).into_iter().map(|cycle| {
         let step = |thread: &Thread| Step {
             thread: look.name(thread.id),
-            waits: thread.wait.map(|wait| look.describe_wait(thread.id, &wait)).unwrap_or_default(),
+            waits: thread
+                .wait
+                .map(|wait| look.describe_wait(thread.id, &wait))
+                .unwrap_or_default(),
         };
         cycle.into_iter().map(step).collect()
     });
     let deadlocks = deadlocks.collect();
     if let Some(wanted) = only {
-        let candidates = threads.into_iter().map(|t| (look.name(t.id), look.address(t.id), t));
+        let candidates = threads
+            .into_iter()
+            .map(|t| (look.name(t.id), look.address(t.id), t));
         threads = vec![choose(wanted, "started thread", candidates.collect())?];
     }
     Ok(Threads {
-        threads: threads.iter().map(|t| row(look, t, backtraces || only.is_some())).collect(),
-        exception: look.exception().filter(|&number| number != 0).map(|n| look.name(ObjectId(n))),
+        threads: threads
+            .iter()
+            .map(|t| row(look, t, backtraces || only.is_some()))
+            .collect(),
+        exception: look
+            .exception()
+            .filter(|&number| number != 0)
+            .map(|n| look.name(ObjectId(n))),
         scheduler_locked: look.snapshot.scheduler_locked,
         deadlocks,
     })
 }
 
 fn row(look: &mut Inspection<'_>, thread: &Thread, backtrace: bool) -> ThreadRow {
-    let queue = look.snapshot.queues.iter().find(|queue| queue.id == thread.id);
+    let queue = look
+        .snapshot
+        .queues
+        .iter()
+        .find(|queue| queue.id == thread.id);
     ThreadRow {
-        running_item: queue.and_then(|queue| queue.running).map(|(item, _)| look.name(item.id)),
+        running_item: queue
+            .and_then(|queue| queue.running)
+            .map(|(item, _)| look.name(item.id)),
         name: look.name(thread.id),
         address: look.address(thread.id),
         role: thread.role.name(),
@@ -141,15 +158,22 @@ impl ThreadRow {
             (now, _) => now.to_string(),
         };
         let details = [
-            self.running_item.as_ref().map(|item| format!("runs {item}")),
-            self.wait.as_ref().map(|wait| format!("waits {}", wait.description)),
+            self.running_item
+                .as_ref()
+                .map(|item| format!("runs {item}")),
+            self.wait
+                .as_ref()
+                .map(|wait| format!("waits {}", wait.description)),
             (!self.mutexes.is_empty()).then(|| format!("owns {}", self.mutexes.join(", "))),
         ];
         [
             format!("{} {}", if self.current { '*' } else { ' ' }, self.name),
             self.state.into(),
             priority,
-            or_dash(self.stack_size.map(|size| format!("{}/{size}", or_dash(self.stack_used)))),
+            or_dash(
+                self.stack_size
+                    .map(|size| format!("{}/{size}", or_dash(self.stack_used))),
+            ),
             details.into_iter().flatten().collect::<Vec<_>>().join("; "),
         ]
     }
@@ -161,7 +185,10 @@ impl fmt::Display for Threads {
         for thread in &self.threads {
             table.row(thread.cells());
             if let Some(calls) = &thread.backtrace {
-                calls.to_string().lines().for_each(|line| table.line(format!("  {line}")));
+                calls
+                    .to_string()
+                    .lines()
+                    .for_each(|line| table.line(format!("  {line}")));
             }
         }
         table.fmt(f)?;

@@ -32,11 +32,17 @@ pub fn list(look: &mut Inspection<'_>) -> Timers {
     for timer in look.snapshot.timers.clone() {
         let names = Names::of(look, &timer.item);
         let queue = timer.queue.map(|id| look.name(id));
-        let place = queue.as_ref().map_or("in the interrupt".into(), |queue| format!("on {queue}"));
+        let place = queue
+            .as_ref()
+            .map_or("in the interrupt".into(), |queue| format!("on {queue}"));
         timers.push(TimerRow {
             action: format!("runs {} {place}", names.handler_text()),
             name: names.item,
-            kind: if timer.delayed_work { "delayed_work" } else { "timer" },
+            kind: if timer.delayed_work {
+                "delayed_work"
+            } else {
+                "timer"
+            },
             due_in_ns: timer.due_in,
             period_ns: timer.period,
             overruns: timer.overruns,

@@ -1,5 +1,7 @@
 //! `work`: what each queue is running, what waits behind that, and what is delayed.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Context, Result};
@@ -97,7 +99,9 @@ impl Names {
         let function = look.function(item.handler);
         Self {
             item: look.name(item.id),
-            source: function.as_ref().and_then(|f| Some(f.source.as_ref()?.to_string())),
+            source: function
+                .as_ref()
+                .and_then(|f| Some(f.source.as_ref()?.to_string())),
             handler: function.map(|function| function.name),
         }
     }
@@ -111,7 +115,13 @@ impl Names {
 }
 
 pub fn list(look: &mut Inspection<'_>) -> Work {
-    let (queues, timers) = (look.snapshot.queues.clone(), look.snapshot.timers.clone());
+    let (mut queues, timers) = (look.snapshot.queues.clone(), look.snapshot.timers.clone());
+    queues.sort_by_key(|queue| {
+        (
+            Reverse(look.snapshot.thread(queue.id).map(|t| t.base_priority)),
+            queue.id,
+        )
+    });
     let delayed = timers.iter().filter(|timer| timer.delayed_work);
     Work {
         queues: queues.iter().map(|queue| queue_row(look, queue)).collect(),
@@ -169,9 +179,14 @@ fn delayed_row(look: &mut Inspection<'_>, timer: &Timer) -> DelayedRow {
 pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
     let (layout, snapshot) = (look.elf.layout(), look.snapshot.clone());
     let listed = (snapshot.queues.iter())
-        .flat_map(|queue| queue.pending.iter().chain(queue.running.iter().map(|(item, _)| item)))
+        .flat_map(|queue| {
+            queue
+                .pending
+                .iter()
+                .chain(queue.running.iter().map(|(item, _)| item))
+        })
         .chain(snapshot.timers.iter().map(|timer| &timer.item))
-        .map(|item| look.address(item.id));
+        .map(|item| layout.address(item.id));
     let declared = (look.elf.kernel_objects().into_iter())
         .filter(|object| object.is_work_item())
         .map(|object| object.address);
@@ -180,16 +195,23 @@ pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
         let item = snapshot.read_item(&mut look.memory, layout, layout.id(address));
         address % 8 == 0 && item.is_some_and(|item| look.elf.starts_function(item.handler))
     });
-    let addresses: std::collections::BTreeSet<u64> = (listed.collect::<Vec<_>>().into_iter()).chain(declared).chain(given).collect();
-    let candidates = addresses.into_iter().map(|address| (look.name(layout.id(address)), address, address));
+    let addresses: BTreeSet<u64> = listed.chain(declared).chain(given).collect();
+    let candidates = addresses
+        .into_iter()
+        .map(|address| (look.name(layout.id(address)), address, address));
     let address = choose(wanted, "work item", candidates.collect())?;
 
     let id = layout.id(address);
     let item = (snapshot.read_item(&mut look.memory, layout, id))
         .with_context(|| format!("{} is overwritten, or missing from the dump", look.name(id)))?;
     let timer = snapshot.timers.iter().find(|timer| timer.item.id == id);
-    let queue = snapshot.queues.iter().find(|queue| Some(queue.id) == item.queue);
-    let running = queue.and_then(|queue| queue.running).filter(|(running, _)| running.id == id);
+    let queue = snapshot
+        .queues
+        .iter()
+        .find(|queue| Some(queue.id) == item.queue);
+    let running = queue
+        .and_then(|queue| queue.running)
+        .filter(|(running, _)| running.id == id);
     Ok(OneItem {
         names: Names::of(look, &item),
         address,
@@ -197,7 +219,10 @@ pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
             (WorkState::Idle, Some(_)) => "delayed",
             (state, _) => state.name(),
         },
-        queue: item.queue.or(timer.and_then(|timer| timer.queue)).map(|id| look.name(id)),
+        queue: item
+            .queue
+            .or(timer.and_then(|timer| timer.queue))
+            .map(|id| look.name(id)),
         position: queue.and_then(|queue| Some(queue.pending.iter().position(|i| i.id == id)? + 1)),
         age_ns: look.nanos(item.age),
         running_ns: look.nanos(running.and_then(|(_, ticks)| ticks)),
@@ -207,7 +232,10 @@ pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
 
 impl QueueRow {
     fn heading(&self) -> String {
-        let mut heading = format!("{}: priority {}, ", self.name, or_dash(self.priority));
+        let mut heading = match self.priority {
+            Some(priority) => format!("{}: priority {priority}, ", self.name),
+            None => format!("{}: never started, ", self.name),
+        };
         heading += &match (&self.running, self.length) {
             (None, 0) => "idle".into(),
             (_, length) => format!("{length} pending"),
@@ -217,32 +245,54 @@ impl QueueRow {
             Some("ready") => heading += ", waiting for the core",
             _ => {}
         }
-        if let (Some(length), Some(latency), Some(longest), Some(item)) =
-            (self.max_length, self.max_latency_ns, self.max_duration_ns, &self.longest_item)
-        {
+        if let (Some(length), Some(latency), Some(longest), Some(item)) = (
+            self.max_length,
+            self.max_latency_ns,
+            self.max_duration_ns,
+            &self.longest_item,
+        ) {
             let (latency, longest) = (duration(latency), duration(longest));
-            heading += &format!("\n  worst so far: {length} pending, latency {latency}, handler {longest} ({item})");
+            heading += &format!(
+                "\n  worst so far: {length} pending, latency {latency}, handler {longest} ({item})"
+            );
         }
         heading
     }
 
     fn explain(&self, running: &Running, table: &mut Table) {
         if running.resubmitted {
-            let ago = running.resubmitted_ns.map(|ns| format!(" {} ago", duration(ns)));
-            table.line(format!("           resubmitted{}: it will run again", ago.unwrap_or_default()));
+            let ago = running
+                .resubmitted_ns
+                .map(|ns| format!(" {} ago", duration(ns)));
+            table.line(format!(
+                "           resubmitted{}: it will run again",
+                ago.unwrap_or_default()
+            ));
         }
         let Some(blocked) = &running.blocked else {
             return;
         };
-        let site = blocked.site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
-        table.line(format!("           blocked{site}: waits {}", blocked.description));
+        let site = blocked
+            .site
+            .as_ref()
+            .map(|site| format!(" at {site}"))
+            .unwrap_or_default();
+        table.line(format!(
+            "           blocked{site}: waits {}",
+            blocked.description
+        ));
         if self.length == 0 {
             return;
         }
         let behind = count(self.length as usize, "item");
-        table.line(format!("           {behind} behind it cannot start until it returns"));
+        table.line(format!(
+            "           {behind} behind it cannot start until it returns"
+        ));
         if blocked.timeout_in_ns.is_none() && blocked.holder.is_none() {
-            table.line("           if only an item below can end that wait, this queue is stuck for good".into());
+            table.line(
+                "           if only an item below can end that wait, this queue is stuck for good"
+                    .into(),
+            );
         }
     }
 }
@@ -251,7 +301,12 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table = Table::default();
         let row = |label: String, names: &Names, time: String| {
-            [format!("  {label:>7}"), names.item.clone(), time, names.handler_text()]
+            [
+                format!("  {label:>7}"),
+                names.item.clone(),
+                time,
+                names.handler_text(),
+            ]
         };
         let since = |verb: &str, nanos: Option<u64>| {
             let bound = if self.ages_are_current { "" } else { ">=" };
@@ -260,11 +315,19 @@ impl fmt::Display for Work {
         for queue in &self.queues {
             table.line(queue.heading());
             if let Some(running) = &queue.handler {
-                table.row(row("running".into(), &running.names, since("for", running.running_ns)));
+                table.row(row(
+                    "running".into(),
+                    &running.names,
+                    since("for", running.running_ns),
+                ));
                 queue.explain(running, &mut table);
             }
             for (position, item) in (1..).zip(&queue.pending) {
-                table.row(row(position.to_string(), &item.names, since("age", item.age_ns)));
+                table.row(row(
+                    position.to_string(),
+                    &item.names,
+                    since("age", item.age_ns),
+                ));
             }
         }
         if self.queues.is_empty() {
@@ -284,12 +347,19 @@ impl fmt::Display for Work {
 
 impl fmt::Display for OneItem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {:#x}: {}", self.names.item, self.address, self.state)?;
+        write!(
+            f,
+            "{} at {:#x}: {}",
+            self.names.item, self.address, self.state
+        )?;
         let details = [
             self.queue.as_ref().map(|queue| format!(" on {queue}")),
-            self.position.map(|position| format!(", number {position} in line")),
-            self.running_ns.map(|nanos| format!(", started {} ago", duration(nanos))),
-            self.age_ns.map(|nanos| format!(", submitted {} ago", duration(nanos))),
+            self.position
+                .map(|position| format!(", number {position} in line")),
+            self.running_ns
+                .map(|nanos| format!(", started {} ago", duration(nanos))),
+            self.age_ns
+                .map(|nanos| format!(", submitted {} ago", duration(nanos))),
             self.due_in_ns.map(|nanos| format!(", due {}", due(nanos))),
         ];
         let details: String = details.into_iter().flatten().collect();

@@ -49,12 +49,19 @@ pub struct CoreStub<'a> {
 impl<'a> CoreStub<'a> {
     pub fn attach(target: &'a mut dyn Target) -> std::result::Result<Self, GdbError> {
         let mut core = Core::new(target);
-        let has_fpu = core.halt().and_then(|()| core.has_fpu()).map_err(link_error)?;
+        let has_fpu = core
+            .halt()
+            .and_then(|()| core.has_fpu())
+            .map_err(link_error)?;
         let word = |name: &str, kind| (name.to_owned(), 32, kind);
         let mut system = vec![word("msp", "data_ptr"), word("psp", "data_ptr")];
-        system.extend(["primask", "basepri", "faultmask", "control"].map(|name| word(name, "uint32")));
+        system.extend(
+            ["primask", "basepri", "faultmask", "control"].map(|name| word(name, "uint32")),
+        );
         let mut features = vec![replies::core_feature(), ("m-system", system)];
-        let mut locations: Vec<_> = (0..=Register::PSP.0).map(|n| Location::Word(Register(n))).collect();
+        let mut locations: Vec<_> = (0..=Register::PSP.0)
+            .map(|n| Location::Word(Register(n)))
+            .collect();
         locations.extend((0..4).map(Location::Special));
         if has_fpu {
             let doubles = (0..16).map(|n| (format!("d{n}"), 64, "ieee_double"));
@@ -127,7 +134,8 @@ impl<'a> CoreStub<'a> {
             ["halt"] => self.core().halt()?,
             ["help"] => self.replies.extend(replies::console(HELP)),
             _ => {
-                self.replies.extend(replies::console("unknown command; try `monitor help`\n"));
+                self.replies
+                    .extend(replies::console("unknown command; try `monitor help`\n"));
                 return Ok(ERROR.into());
             }
         }
@@ -135,7 +143,9 @@ impl<'a> CoreStub<'a> {
     }
 
     fn location(&self, number: &[u8]) -> Option<Location> {
-        self.locations.get(usize::try_from(parse_hex(number)?).ok()?).copied()
+        self.locations
+            .get(usize::try_from(parse_hex(number)?).ok()?)
+            .copied()
     }
 
     fn core_registers(&mut self) -> Result<Vec<u8>> {
@@ -154,15 +164,28 @@ impl<'a> CoreStub<'a> {
         Ok(match location {
             Location::Word(register) => read(register)?.into(),
             Location::Special(byte) => vec![read(Register::SPECIAL)?[byte as usize], 0, 0, 0],
-            Location::Double(low) => [read(Register::single(low))?, read(Register::single(low + 1))?].concat(),
+            Location::Double(low) => [
+                read(Register::single(low))?,
+                read(Register::single(low + 1))?,
+            ]
+            .concat(),
         })
     }
 
     fn assign(&mut self, assignment: &[u8]) -> Result<bool> {
         let mut parts = assignment.splitn(2, |&byte| byte == b'=');
         let location = parts.next().and_then(|number| self.location(number));
-        let bytes = parts.next().and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
-        let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        let bytes = parts
+            .next()
+            .and_then(|digits| hex::decode(digits).ok())
+            .unwrap_or_default();
+        let words: Vec<_> = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u32::from_le_bytes)
+            .collect();
         let mut core = self.core();
         match (location, &words[..]) {
             (Some(Location::Word(register)), &[value]) => core.set_register(register, value)?,
@@ -181,9 +204,14 @@ impl<'a> CoreStub<'a> {
 
     fn write(&mut self, packet: &[u8], decode: fn(&[u8]) -> Option<Vec<u8>>) -> Result<bool> {
         let mut parts = packet.splitn(2, |&byte| byte == b':');
-        match (parts.next().and_then(replies::extent), parts.next().and_then(decode)) {
+        match (
+            parts.next().and_then(replies::extent),
+            parts.next().and_then(decode),
+        ) {
             (Some((_, 0)), _) => Ok(true),
-            (Some((address, length)), Some(data)) if data.len() as u64 == length => self.store(address, &data),
+            (Some((address, length)), Some(data)) if data.len() as u64 == length => {
+                self.store(address, &data)
+            }
             _ => Ok(false),
         }
     }
@@ -210,7 +238,9 @@ impl<'a> CoreStub<'a> {
             b'2' => (Access::Write, "watch"),
             b'3' => (Access::Read, "rwatch"),
             b'4' => (Access::Any, "awatch"),
-            _ if self.patches.contains_key(&address) || self.core().set_breakpoint(address)? => return Ok(true),
+            _ if self.patches.contains_key(&address) || self.core().set_breakpoint(address)? => {
+                return Ok(true);
+            }
             b'0' if u64::from(address) >= RAM_START => {
                 let mut original = [0; 2];
                 self.target.read(address.into(), &mut original)?;
@@ -246,8 +276,11 @@ impl<'a> CoreStub<'a> {
     fn skip_bkpt(&mut self) -> Result<bool> {
         let pc = self.core().register(Register::PC)?;
         let mut instruction = [0; 2];
-        let is_bkpt = self.target.read(pc.into(), &mut instruction).is_ok() && instruction[1] == BKPT[1];
-        let hit_it = is_bkpt && !self.patches.contains_key(&pc) && self.core().halt_reason()? == HaltReason::Breakpoint;
+        let is_bkpt =
+            self.target.read(pc.into(), &mut instruction).is_ok() && instruction[1] == BKPT[1];
+        let hit_it = is_bkpt
+            && !self.patches.contains_key(&pc)
+            && self.core().halt_reason()? == HaltReason::Breakpoint;
         if hit_it {
             self.core().set_register(Register::PC, pc.wrapping_add(2))?;
         }
@@ -283,7 +316,11 @@ impl Stub for CoreStub<'_> {
     fn send(&mut self, packet: &[u8]) -> std::result::Result<(), GdbError> {
         let reply = match packet {
             [b'm', arguments @ ..] => Some(replies::memory(self.target, arguments)?),
-            _ => self.answer(packet).transpose().map(replies::or_error).transpose()?,
+            _ => self
+                .answer(packet)
+                .transpose()
+                .map(replies::or_error)
+                .transpose()?,
         };
         self.replies.extend(reply);
         Ok(())

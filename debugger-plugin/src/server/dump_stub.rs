@@ -18,14 +18,22 @@ pub struct DumpStub {
 
 impl DumpStub {
     pub fn new(dump: Dump) -> Self {
-        Self { dump, replies: VecDeque::new() }
+        Self {
+            dump,
+            replies: VecDeque::new(),
+        }
     }
 
     fn registers(&mut self) -> Vec<u8> {
         let registers = self.dump.registers().ok().flatten().unwrap_or_default();
         // GDB cannot connect to a core with no pc, which is all that a raw image has.
-        let values = registers.core.into_iter().chain([registers.xpsr, Some(0), registers.psp]);
-        values.flat_map(|value| hex::encode(value.unwrap_or(0).to_le_bytes()).into_bytes()).collect()
+        let values = registers
+            .core
+            .into_iter()
+            .chain([registers.xpsr, Some(0), registers.psp]);
+        values
+            .flat_map(|value| hex::encode(value.unwrap_or(0).to_le_bytes()).into_bytes())
+            .collect()
     }
 }
 
@@ -39,7 +47,8 @@ impl Stub for DumpStub {
             b"g" => self.registers(),
             [b'm', arguments @ ..] => replies::memory(&mut self.dump, arguments)?,
             [b'c' | b's', ..] => {
-                self.replies.extend(replies::console("A dump cannot run.\n"));
+                self.replies
+                    .extend(replies::console("A dump cannot run.\n"));
                 STOPPED.into()
             }
             [b'G' | b'P' | b'M' | b'X', ..] => ERROR.into(),

@@ -25,10 +25,17 @@ pub fn transfer(document: &str, range: &str) -> Vec<u8> {
     let Some((offset, length)) = extent(range.as_bytes()) else {
         return ERROR.into();
     };
-    let rest = document.as_bytes().get(offset as usize..).unwrap_or_default();
+    let rest = document
+        .as_bytes()
+        .get(offset as usize..)
+        .unwrap_or_default();
     // Escapes can double the length.
     let piece = &rest[..rest.len().min((length as usize / 2).max(1))];
-    [if piece.len() < rest.len() { b"m" } else { b"l" }, &escape(piece)[..]].concat()
+    [
+        if piece.len() < rest.len() { b"m" } else { b"l" },
+        &escape(piece)[..],
+    ]
+    .concat()
 }
 
 /// The reply to `m`.
@@ -37,7 +44,11 @@ pub fn memory(memory: &mut dyn Memory, arguments: &[u8]) -> Result<Vec<u8>, GdbE
         return Ok(ERROR.into());
     };
     let mut bytes = vec![0; length.min(PACKET_SIZE / 2) as usize];
-    or_error(memory.read(address, &mut bytes).map(|()| hex::encode(bytes).into()))
+    or_error(
+        memory
+            .read(address, &mut bytes)
+            .map(|()| hex::encode(bytes).into()),
+    )
 }
 
 /// A bad address is the debugger's mistake, and only a broken link ends the session.
@@ -62,14 +73,22 @@ pub fn core_feature() -> Feature {
         };
         (name.to_string(), 32, kind)
     };
-    ("m-profile", crate::debuggee::REGISTER_NAMES[..17].iter().map(register).collect())
+    (
+        "m-profile",
+        crate::debuggee::REGISTER_NAMES[..17]
+            .iter()
+            .map(register)
+            .collect(),
+    )
 }
 
 /// The replies that tell a debugger what it has connected to, if `packet` asks for one.
 pub fn introduction(packet: &[u8], features: &[Feature]) -> Option<Vec<u8>> {
     let text = str::from_utf8(packet).ok()?;
     if let Some(range) = text.strip_prefix("qXfer:features:read:target.xml:") {
-        let mut document = String::from("<?xml version=\"1.0\"?><target version=\"1.0\"><architecture>arm</architecture>");
+        let mut document = String::from(
+            "<?xml version=\"1.0\"?><target version=\"1.0\"><architecture>arm</architecture>",
+        );
         for (name, registers) in features {
             document += &format!("<feature name=\"org.gnu.gdb.arm.{name}\">");
             for (name, bits, kind) in registers {

@@ -41,8 +41,21 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(debugger: Connection, core: Client<'a>, elf: Elf, stop: &'a dyn Fn() -> bool) -> Self {
-        Self { debugger, core, elf, stop, threads: None, selected: None, stepping: None }
+    pub fn new(
+        debugger: Connection,
+        core: Client<'a>,
+        elf: Elf,
+        stop: &'a dyn Fn() -> bool,
+    ) -> Self {
+        Self {
+            debugger,
+            core,
+            elf,
+            stop,
+            threads: None,
+            selected: None,
+            stepping: None,
+        }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -67,7 +80,9 @@ impl<'a> Session<'a> {
                 _ => match self.answer(&packet) {
                     Ok(Some(reply)) => self.debugger.send(&reply)?,
                     Ok(None) => break,
-                    Err(GdbError::Closed) if packet.starts_with(b"vKill") => return self.debugger.send(b"OK"),
+                    Err(GdbError::Closed) if packet.starts_with(b"vKill") => {
+                        return self.debugger.send(b"OK");
+                    }
                     Err(error) => return Err(error),
                 },
             }
@@ -96,7 +111,11 @@ impl<'a> Session<'a> {
                 transfer(&threads::describe(self.threads()), range)
             }
             ("qfThreadInfo", _) => {
-                let ids: Vec<_> = self.threads().iter().map(|t| format!("{:x}", t.id)).collect();
+                let ids: Vec<_> = self
+                    .threads()
+                    .iter()
+                    .map(|t| format!("{:x}", t.id))
+                    .collect();
                 format!("m{}", ids.join(",")).into()
             }
             ("qsThreadInfo", _) => b"l".into(),
@@ -108,8 +127,12 @@ impl<'a> Session<'a> {
             ("qRcmd", _) => return self.monitor(packet, arguments),
             ("vCont?", _) => b"vCont;c;C;s;S".into(),
             ("vCont", _) => {
-                let step = arguments.split(';').find(|action| action.starts_with(['s', 'S']));
-                return self.resume(step.map(|step| step.split_once(':').and_then(|(_, id)| thread_id(id))));
+                let step = arguments
+                    .split(';')
+                    .find(|action| action.starts_with(['s', 'S']));
+                return self.resume(
+                    step.map(|step| step.split_once(':').and_then(|(_, id)| thread_id(id))),
+                );
             }
             (_, [b'c' | b'C', ..]) => return self.resume(None),
             (_, [b's' | b'S', ..]) => return self.resume(Some(None)),
@@ -123,13 +146,26 @@ impl<'a> Session<'a> {
                 None => ERROR.into(),
             },
             (_, b"g") => self.all_registers()?,
-            (_, [b'p', number @ ..]) if let Some(digits) = self.saved_register(parse_hex(number)) => digits.into(),
+            (_, [b'p', number @ ..])
+                if let Some(digits) = self.saved_register(parse_hex(number)) =>
+            {
+                digits.into()
+            }
             // A switched-out thread's registers are on its stack, and the core's are not its own.
-            (_, [b'G' | b'P', ..]) if !matches!(self.selected_registers(), Whereabouts::Core) => ERROR.into(),
-            _ if ["QThread", "QListThreads", "qThreadStop", "j"].iter().any(|p| text.starts_with(p)) => Vec::new(),
+            (_, [b'G' | b'P', ..]) if !matches!(self.selected_registers(), Whereabouts::Core) => {
+                ERROR.into()
+            }
+            _ if ["QThread", "QListThreads", "qThreadStop", "j"]
+                .iter()
+                .any(|p| text.starts_with(p)) =>
+            {
+                Vec::new()
+            }
             ("vRun" | "vAttach", _) | (_, [b'?' | b'F', ..]) => {
                 self.forget_stop();
-                return Ok(self.relay(packet)?.map(|reply| self.name_stopped_thread(reply)));
+                return Ok(self
+                    .relay(packet)?
+                    .map(|reply| self.name_stopped_thread(reply)));
             }
             (_, [b'G' | b'P' | b'M' | b'X' | b'v', ..]) => {
                 self.threads = None;
@@ -141,9 +177,14 @@ impl<'a> Session<'a> {
     }
 
     fn features(&self) -> Vec<u8> {
-        let kept = (self.core.features().iter().map(String::as_str))
-            .filter(|feature| !WITHHELD.iter().any(|withheld| feature.starts_with(withheld)));
-        let all: Vec<_> = kept.chain(["qXfer:threads:read+", "QStartNoAckMode+"]).collect();
+        let kept = (self.core.features().iter().map(String::as_str)).filter(|feature| {
+            !WITHHELD
+                .iter()
+                .any(|withheld| feature.starts_with(withheld))
+        });
+        let all: Vec<_> = kept
+            .chain(["qXfer:threads:read+", "QStartNoAckMode+"])
+            .collect();
         all.join(";").into()
     }
 
@@ -172,8 +213,14 @@ impl<'a> Session<'a> {
     /// Continues, or steps a thread: `Some(None)` is the one in the core.
     fn resume(&mut self, step: Option<Option<u32>>) -> Result<Option<Vec<u8>>> {
         let stepped = step.map(|id| id.unwrap_or_else(|| self.threads()[0].id));
-        if let Some(thread) = self.thread(stepped).filter(|t| !matches!(t.registers, Whereabouts::Core)) {
-            let refusal = format!("{} is switched out, so it cannot step. Set a breakpoint and continue.\n", thread.name);
+        if let Some(thread) = self
+            .thread(stepped)
+            .filter(|t| !matches!(t.registers, Whereabouts::Core))
+        {
+            let refusal = format!(
+                "{} is switched out, so it cannot step. Set a breakpoint and continue.\n",
+                thread.name
+            );
             let interrupted = format!("T02thread:{:x};", thread.id);
             self.print(&refusal)?;
             return Ok(Some(interrupted.into()));
@@ -191,15 +238,26 @@ impl<'a> Session<'a> {
         };
         let mut named = vec![b'T', *high, *low];
         let is_ours = |field: &[u8]| field.starts_with(b"thread") || field.starts_with(b"core:");
-        named.extend(fields.split_inclusive(|&byte| byte == b';').filter(|f| !is_ours(f)).flatten());
+        named.extend(
+            fields
+                .split_inclusive(|&byte| byte == b';')
+                .filter(|f| !is_ours(f))
+                .flatten(),
+        );
         named.extend(format!("thread:{:x};", self.threads()[0].id).bytes());
         named
     }
 
     fn monitor(&mut self, packet: &[u8], command: &str) -> Result<Option<Vec<u8>>> {
         let command = hex::decode(command).unwrap_or_default();
-        let words: Vec<_> = String::from_utf8_lossy(&command).split_whitespace().map(String::from).collect();
-        let Some(("emb", typed)) = words.split_first().map(|(first, rest)| (first.as_str(), rest)) else {
+        let words: Vec<_> = String::from_utf8_lossy(&command)
+            .split_whitespace()
+            .map(String::from)
+            .collect();
+        let Some(("emb", typed)) = words
+            .split_first()
+            .map(|(first, rest)| (first.as_str(), rest))
+        else {
             if words == ["help"] {
                 self.print("emb -- what the kernel is doing; see `monitor emb help`\n")?;
             }
@@ -271,7 +329,11 @@ impl<'a> Session<'a> {
     fn saved_register(&mut self, number: Option<u64>) -> Option<String> {
         let whereabouts = self.selected_registers();
         let mut registers = self.core.register_map().iter();
-        whereabouts.digits(registers.find(|(register, _)| Some(register.number) == number)?.0)
+        whereabouts.digits(
+            registers
+                .find(|(register, _)| Some(register.number) == number)?
+                .0,
+        )
     }
 }
 

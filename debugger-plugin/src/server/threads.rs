@@ -35,16 +35,27 @@ pub fn list(elf: &Elf, debuggee: &mut dyn Debuggee) -> Vec<GdbThread> {
     kernel_threads(elf, debuggee).unwrap_or_else(|cause| {
         // Every message gives the cause first, and the advice after a semicolon.
         let cause = cause.to_string();
-        vec![core("core".into(), cause.split(';').next().unwrap_or_default())]
+        vec![core(
+            "core".into(),
+            cause.split(';').next().unwrap_or_default(),
+        )]
     })
 }
 
 fn core(name: String, detail: &str) -> GdbThread {
-    GdbThread { id: CORE_ID, name, detail: detail.into(), registers: Whereabouts::Core }
+    GdbThread {
+        id: CORE_ID,
+        name,
+        detail: detail.into(),
+        registers: Whereabouts::Core,
+    }
 }
 
 fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThread>> {
-    anyhow::ensure!(identity::has_same_descriptor(elf, debuggee)?, "the target holds another build");
+    anyhow::ensure!(
+        identity::has_same_descriptor(elf, debuggee)?,
+        "the target holds another build"
+    );
     let mut look = Inspection::unverified(elf, debuggee)?;
     anyhow::ensure!(!look.is_left_over(), "the kernel has not started");
     let exception = look.exception().filter(|&number| number != 0);
@@ -65,13 +76,27 @@ fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThrea
             Ok(context) => Whereabouts::Saved(Box::new(context)),
             Err(_) => Whereabouts::Unknown,
         };
-        threads.push(GdbThread { id: thread.id.0, name: look.name(thread.id), detail, registers });
-    }
-    if !matches!(threads.first(), Some(GdbThread { registers: Whereabouts::Core, .. })) {
-        threads.insert(0, match exception {
-            Some(number) => core(elf.label(number), "handler"),
-            None => core("core".into(), "ending a thread"),
+        threads.push(GdbThread {
+            id: thread.id.0,
+            name: look.name(thread.id),
+            detail,
+            registers,
         });
+    }
+    if !matches!(
+        threads.first(),
+        Some(GdbThread {
+            registers: Whereabouts::Core,
+            ..
+        })
+    ) {
+        threads.insert(
+            0,
+            match exception {
+                Some(number) => core(elf.label(number), "handler"),
+                None => core("core".into(), "ending a thread"),
+            },
+        );
     }
     Ok(threads)
 }
@@ -81,7 +106,14 @@ impl Whereabouts {
     pub fn digits(&self, register: &Register) -> Option<String> {
         let name = register.name.as_str();
         let numbered = |prefix| name.strip_prefix(prefix)?.parse::<usize>().ok();
-        let words = |words: &[u32]| hex::encode(words.iter().flat_map(|w| w.to_le_bytes()).collect::<Vec<_>>());
+        let words = |words: &[u32]| {
+            hex::encode(
+                words
+                    .iter()
+                    .flat_map(|w| w.to_le_bytes())
+                    .collect::<Vec<_>>(),
+            )
+        };
         let unavailable = || "xx".repeat(register.size);
         let is_core = numbered("r").is_some() || ["sp", "lr", "pc", "xpsr", "psp"].contains(&name);
         let floating = match (numbered("s"), numbered("d")) {
@@ -98,24 +130,48 @@ impl Whereabouts {
             Self::Saved(context) => context,
         };
         let digits = match floating {
-            Some(range) => context.floating_point.and_then(|all| all.get(range).map(words)),
+            Some(range) => context
+                .floating_point
+                .and_then(|all| all.get(range).map(words)),
             None => (named_registers(&context.registers))
                 .find(|(saved, _)| *saved == if name == "psp" { "sp" } else { name })
                 .map(|(_, value)| words(&[value])),
         };
-        Some(digits.filter(|digits| digits.len() == 2 * register.size).unwrap_or_else(unavailable))
+        Some(
+            digits
+                .filter(|digits| digits.len() == 2 * register.size)
+                .unwrap_or_else(unavailable),
+        )
     }
 }
 
 /// The document that `qXfer:threads:read` asks for.
 pub fn describe(threads: &[GdbThread]) -> String {
     let quote = |text: &str| {
-        [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;")]
-            .iter()
-            .fold(text.to_owned(), |text, (plain, entity)| text.replace(plain, entity))
+        [
+            ("&", "&amp;"),
+            ("<", "&lt;"),
+            (">", "&gt;"),
+            ("\"", "&quot;"),
+        ]
+        .iter()
+        .fold(text.to_owned(), |text, (plain, entity)| {
+            text.replace(plain, entity)
+        })
     };
-    let elements = threads.iter().map(|GdbThread { id, name, detail, .. }| {
-        format!("<thread id=\"{id:x}\" name=\"{}\">{}</thread>", quote(name), quote(detail))
-    });
-    format!("<?xml version=\"1.0\"?><threads>{}</threads>", elements.collect::<String>())
+    let elements = threads.iter().map(
+        |GdbThread {
+             id, name, detail, ..
+         }| {
+            format!(
+                "<thread id=\"{id:x}\" name=\"{}\">{}</thread>",
+                quote(name),
+                quote(detail)
+            )
+        },
+    );
+    format!(
+        "<?xml version=\"1.0\"?><threads>{}</threads>",
+        elements.collect::<String>()
+    )
 }

@@ -2,6 +2,7 @@
 //!
 //! - [`Live`] delivers a trace from a probe, an RTT server or a serial port, on a thread of its own.
 //! - [`ProbeArgs::attach`] gives plain access to memory, and [`cortex_m`] halting debug on top of it.
+//! - [`gdb`] reads memory and registers through a GDB server.
 //! - [`rtt`] reads the rings, through any [`Target`].
 //!
 //! Unless the user asks for it, nothing here halts, resets or reflashes a target.
@@ -11,6 +12,7 @@ mod arguments;
 pub mod cortex_m;
 mod doctor;
 mod error;
+pub mod gdb;
 mod live;
 mod probe;
 pub mod rtt;

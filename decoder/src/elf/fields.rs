@@ -2,6 +2,7 @@
 
 use super::KERNEL_CRATE;
 use super::dwarf::Entry;
+use crate::snapshot::MAX_NODES;
 
 /// Types do not nest deeper than this, unless the debug information is damaged.
 const MAX_DEPTH: u32 = 32;
@@ -73,6 +74,74 @@ fn members(
             }
             _ => None,
         })
+}
+
+/// Each kernel object in a static: its offset, then the names of its type and of the kernel's types
+/// that it starts with. Enums and unions are left out, since they may hold something else.
+pub(super) fn kernel_objects(variable: &Entry<'_>) -> Vec<(u64, Vec<String>)> {
+    let mut steps = MAX_STEPS;
+    (variable.follow(gimli::DW_AT_type)).map_or(Vec::new(), |kind| gather(&kind, 0, &mut steps))
+}
+
+fn gather(kind: &Entry<'_>, depth: u32, steps: &mut u32) -> Vec<(u64, Vec<String>)> {
+    *steps = steps.saturating_sub(1);
+    if depth > MAX_DEPTH || *steps == 0 {
+        return Vec::new();
+    }
+    let mut found = Vec::new();
+    match kind.tag() {
+        gimli::DW_TAG_structure_type if kind.crate_name() == Some(KERNEL_CRATE) => {
+            let nested = std::iter::successors(Some(kind.clone()), |kind| {
+                fields(kind).find_map(|(start, field)| (start == 0).then_some(field))
+            });
+            found.push((
+                0,
+                nested
+                    .take(MAX_DEPTH as usize)
+                    .filter_map(|kind| kind.name())
+                    .collect(),
+            ));
+        }
+        gimli::DW_TAG_structure_type => {
+            for (start, field) in fields(kind) {
+                let inner = gather(&field, depth + 1, steps).into_iter();
+                found.extend(inner.map(|(offset, types)| (start.saturating_add(offset), types)));
+            }
+        }
+        gimli::DW_TAG_array_type => {
+            let Some(element) = kind.follow(gimli::DW_AT_type) else {
+                return found;
+            };
+            let inner = gather(&element, depth + 1, steps);
+            if let (Some(total), Some(stride @ 1..), false) =
+                (size(kind, depth), size(&element, depth), inner.is_empty())
+            {
+                let starts = (0..total).step_by(stride as usize);
+                let all = starts.flat_map(|start| {
+                    inner
+                        .iter()
+                        .map(move |(offset, types)| (start.saturating_add(*offset), types.clone()))
+                });
+                found.extend(all.take(MAX_NODES));
+            }
+        }
+        _ => {}
+    }
+    found
+}
+
+/// The offset and type of each field that takes up room.
+fn fields<'a>(parent: &Entry<'a>) -> impl Iterator<Item = (u64, Entry<'a>)> + use<'a> {
+    let members = parent
+        .children()
+        .into_iter()
+        .filter(|child| child.tag() == gimli::DW_TAG_member);
+    members.filter_map(|member| {
+        let kind = member
+            .follow(gimli::DW_AT_type)
+            .filter(|kind| size(kind, 0) != Some(0))?;
+        Some((member.number(gimli::DW_AT_data_member_location)?, kind))
+    })
 }
 
 fn size(kind: &Entry<'_>, depth: u32) -> Option<u64> {

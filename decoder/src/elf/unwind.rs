@@ -84,6 +84,8 @@ pub struct Backtrace {
     pub frames: Vec<Frame>,
     /// Why it ends before the outermost call, if it does.
     pub cut: Option<&'static str>,
+    /// The registers of the thread beneath the exception handlers, if it got that far.
+    pub thread: Option<Registers>,
 }
 
 pub(super) struct FrameTable {
@@ -200,6 +202,7 @@ impl Elf {
                         None => return trace.cut_by("the interrupted code's stack is not known"),
                     }
                     interrupted = true;
+                    trace.thread = trace.thread.or(on_thread_stack.then_some(caller));
                 }
                 Some(_)
                     if caller.sp() < registers.sp()

@@ -297,13 +297,20 @@ impl<'a> Walk<'a> {
         };
         // A counter that runs on beside a halted core would add the halt to every age.
         let reading = counter().filter(|&first| !stopped || counter() == Some(first));
-        let low = match reading {
-            Some(reading) => reading,
-            None => self
-                .optional(kernel, Entry::KernelLastCounter)?
-                .unwrap_or(stamp) as u32,
+        let base = self.get(kernel, Entry::KernelStampCounter)? as u32;
+        let elapsed = match reading {
+            Some(reading) => u64::from(reading.wrapping_sub(base)),
+            None => {
+                let recorded = match self.layout.recorder() {
+                    Some(recorder) => self.optional(recorder, Entry::RecorderLastCounter)?,
+                    None => None,
+                };
+                // Alarms come within half a wrap, so a reading that seems further on is older.
+                let readings = [self.optional(kernel, Entry::KernelLastCounter)?, recorded];
+                let since = |reading| signed_difference(reading, base.into(), 4);
+                readings.into_iter().flatten().map(since).fold(0, i64::max) as u64
+            }
         };
-        let elapsed = u64::from(low.wrapping_sub(stamp as u32));
         Ok(Clock {
             hz: hz as u32,
             tick_ns: tick_ns as u32,
@@ -477,7 +484,7 @@ impl<'a> Walk<'a> {
         Ok(setters)
     }
 
-    fn queue(&mut self, address: u64) -> Result<Queue, MemoryError> {
+    pub fn queue(&mut self, address: u64) -> Result<Queue, MemoryError> {
         let id = self.layout.id(address);
         let problems = self.problems.len();
         let pending = self.list(&PENDING, address, |walk, item| {

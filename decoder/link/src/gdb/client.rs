@@ -58,10 +58,11 @@ pub struct Client<'a> {
 impl<'a> Client<'a> {
     /// Connects to the server at `HOST:PORT`, or at `:PORT` on this machine.
     pub fn connect(address: &str) -> Result<Self, GdbError> {
-        let mut connection = Connection::new(open(address).map_err(|cause| GdbError::Connect {
-            address: address.to_owned(),
-            cause,
-        })?)?;
+        let mut connection =
+            Connection::new(open(address).map_err(|cause| GdbError::Connect {
+                address: address.to_owned(),
+                cause,
+            })?)?;
         // Some servers wait for the acknowledgement with which GDB always opens.
         connection.send_byte(b'+')?;
         Self::new(Box::new(connection))
@@ -158,7 +159,9 @@ impl<'a> Client<'a> {
         let mut values = BTreeMap::new();
         for (register, digits) in self.registers.clone().iter() {
             let name = register.name.as_str();
-            let numbered = name.strip_prefix('r').is_some_and(|n| n.parse::<u8>().is_ok());
+            let numbered = name
+                .strip_prefix('r')
+                .is_some_and(|n| n.parse::<u8>().is_ok());
             if !numbered && !["sp", "lr", "pc", "xpsr", "psp"].contains(&name) {
                 continue;
             }
@@ -191,7 +194,11 @@ impl<'a> Client<'a> {
 }
 
 fn open(address: &str) -> std::io::Result<TcpStream> {
-    let host = if address.starts_with(':') { "localhost" } else { "" };
+    let host = if address.starts_with(':') {
+        "localhost"
+    } else {
+        ""
+    };
     let mut failure = std::io::Error::other("the name has no address");
     for candidate in format!("{host}{address}").to_socket_addrs()? {
         match TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT) {
@@ -222,7 +229,8 @@ impl Memory for Client<'_> {
             if !(1..=wanted).contains(&count) {
                 return Err(unreadable());
             }
-            hex::decode_to_slice(reply, &mut bytes[done..done + count]).map_err(|_| unreadable())?;
+            hex::decode_to_slice(reply, &mut bytes[done..done + count])
+                .map_err(|_| unreadable())?;
             done += count;
         }
         Ok(())

@@ -35,7 +35,9 @@ impl RegisterMap {
             // GDB's built-in Arm numbering, in which eight obsolete 12-byte registers follow the pc.
             (0..16).for_each(|n| map.push(&format!("r{n}"), None, 4));
             (0..8).for_each(|n| map.push(&format!("f{n}"), None, 12));
-            ["fps", "xpsr"].iter().for_each(|name| map.push(name, None, 4));
+            ["fps", "xpsr"]
+                .iter()
+                .for_each(|name| map.push(name, None, 4));
         }
         map.0.sort_by_key(|register| register.number);
         Ok(map)
@@ -121,6 +123,9 @@ mod tests {
         })
         .unwrap();
         let found: Vec<_> = (map.iter().map(|(r, digits)| (&*r.name, r.number, digits))).collect();
-        assert_eq!(found, [("sp", 0, 0..8), ("xpsr", 25, 8..16), ("d0", 26, 16..32)]);
+        assert_eq!(
+            found,
+            [("sp", 0, 0..8), ("xpsr", 25, 8..16), ("d0", 26, 16..32)]
+        );
     }
 }

@@ -1,0 +1,156 @@
+//! `embdbg`: the listings, dumps, the GDB server, and the set-up of GDB and LLDB.
+#![forbid(unsafe_code)]
+
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use emb_debugger_plugin::dump::{self, Dump};
+use emb_debugger_plugin::listing::{Listing, Report};
+use emb_debugger_plugin::server::{LOOPBACK, Server};
+use emb_debugger_plugin::shim::{self, Debugger};
+use emb_debugger_plugin::{Output, Source};
+use emb_decoder::elf::Elf;
+
+/// Show what the emb kernel is doing: on a board, at a breakpoint, in a dump or after a crash
+#[derive(Parser)]
+#[command(name = "embdbg", version)]
+enum Command {
+    #[command(flatten)]
+    List(Listing<Source>),
+    /// Save all of the target's RAM, to list it later or elsewhere
+    Dump {
+        #[command(flatten)]
+        source: Source,
+        /// The file to write
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+        /// Replace that file if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Serve GDB, with kernel threads and `monitor emb`, from a probe, another server or a dump
+    Serve {
+        #[command(flatten)]
+        source: Source,
+        /// The port to listen on; 0 picks a free one
+        #[arg(long, default_value_t = 3334)]
+        port: u16,
+        /// The address to listen on. Whoever can reach it controls the target
+        #[arg(long, value_name = "IP", default_value_t = LOOPBACK)]
+        listen: IpAddr,
+    },
+    /// Give GDB or LLDB its `emb` commands, through one line in its init file
+    Setup { debugger: Debugger },
+    /// Print the script that `setup` installs
+    Script,
+    #[command(hide = true)]
+    Shim { elf: PathBuf, words: Vec<String> },
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    // The reader has all that it wanted, as `head` does.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("embdbg: {error}");
+    ExitCode::from(2)
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::List(listing) => print(&list(&listing)?)?,
+        Command::Dump {
+            mut source,
+            output,
+            force,
+        } => {
+            let elf = Elf::open(&source.elf)?;
+            let output = Output::new(&output, force)?;
+            source.halt = true;
+            output.write(&source.look(&elf, |debuggee| dump::take(&elf, debuggee))?)?;
+        }
+        Command::Serve {
+            source,
+            port,
+            listen,
+        } => serve(&source, (listen, port).into())?,
+        Command::Setup { debugger } => {
+            let home = std::env::home_dir().context("there is no home directory; set HOME")?;
+            let init = shim::set_up(debugger, &std::env::current_exe()?, &home)?;
+            writeln!(
+                io::stdout(),
+                "{} now loads the emb commands; try `help emb`",
+                init.display()
+            )?;
+        }
+        Command::Script => {
+            io::stdout().write_all(shim::script(&std::env::current_exe()?)?.as_bytes())?
+        }
+        Command::Shim { elf, words } => shim::answer(
+            &elf,
+            &words,
+            &mut io::stdin().lock(),
+            &mut io::stdout().lock(),
+        )?,
+    }
+    Ok(())
+}
+
+fn list(listing: &Listing<Source>) -> Result<Report> {
+    let source = &listing.common().source;
+    let elf = Elf::open(&source.elf)?;
+    source.look(&elf, |debuggee| listing.run(&elf, debuggee))
+}
+
+fn print(report: &Report) -> io::Result<()> {
+    io::stdout().write_all(report.output.as_bytes())?;
+    report
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(io::stderr(), "note: {note}"))
+}
+
+fn serve(source: &Source, address: SocketAddr) -> Result<()> {
+    static STOP: AtomicBool = AtomicBool::new(false);
+    let elf = Elf::open(&source.elf)?;
+    let server = Server::bind(address, elf.clone())?;
+    // Ending in good order takes our breakpoints out of the core.
+    ctrlc::set_handler(|| STOP.store(true, Ordering::Relaxed))?;
+    let stop = &|| STOP.load(Ordering::Relaxed);
+    let report = &mut |error| eprintln!("embdbg: {error}");
+    let announce = || {
+        anyhow::Ok(writeln!(
+            io::stdout(),
+            "listening for GDB: target extended-remote {}",
+            server.address()?
+        )?)
+    };
+    match (&source.dump, &source.gdb) {
+        (Some(path), _) => {
+            let mut dump = Dump::open(path, &elf, source.ram_address)?;
+            emb_debugger_plugin::check_build(&elf, &mut dump)?;
+            announce()?;
+            server.serve_dump(&dump, stop, report)
+        }
+        (_, Some(upstream)) => {
+            announce()?;
+            server.serve_in_front_of(upstream, stop, report)
+        }
+        _ => {
+            let mut link = source.attach()?;
+            announce()?;
+            server.serve_target(&mut link, stop, report)
+        }
+    }
+}
