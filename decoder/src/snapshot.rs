@@ -18,7 +18,7 @@ use emb_trace_format::{
 };
 
 use crate::memory::{Memory, MemoryError};
-pub use flight::{flight_recorder, order_stretches};
+pub use flight::{events_before, flight_recorder, order_stretches};
 pub use layout::Layout;
 pub use pages::Pages;
 pub use stack::SavedContext;

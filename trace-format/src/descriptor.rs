@@ -162,7 +162,7 @@ table! {
         DataEnd,
         /// The flight recorder's [`crate::recorder::Spill`].
         Spill,
-        /// The crash record in retained RAM.
+        /// The [`crate::crash`] record in retained RAM. Its header gives its length.
         CrashRecord,
     }
 }

@@ -381,5 +381,9 @@ choices! {
         Deadlock = 7 "deadlock",
         /// A thread did not check in with the watchdog.
         Watchdog = 8 "watchdog",
+        /// Only in a crash record: the chip was reset, and no handler ran.
+        Reset = 9 "reset",
+        /// Only in a crash record: the firmware asked for one, and ran on.
+        Report = 10 "report",
     }
 }

@@ -7,6 +7,7 @@
 //! - [`recorder`] writes the stream. It knows no kernel: it takes a clock and a ring.
 //! - [`reader`] parses it again.
 //! - [`descriptor`] tells a debugger where the kernel keeps its state.
+//! - [`crash`] is the record that a fault leaves in retained RAM.
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -14,6 +15,7 @@
 mod table;
 
 pub mod class;
+pub mod crash;
 pub mod descriptor;
 pub mod event;
 pub mod field;

@@ -3,7 +3,7 @@
 use emb_trace_format::descriptor::{Entry, Pointer};
 use emb_trace_format::reader::{NoRecord, Record, Word};
 use emb_trace_format::stretch::{CHECKSUM_SEED, MAX_STRETCH_WORDS};
-use emb_trace_format::{Seal, Sync, checksum};
+use emb_trace_format::{Seal, Sync, checksum, crash};
 
 use super::{Layout, RecorderState, SnapshotError};
 use crate::memory::Memory;
@@ -30,6 +30,16 @@ pub fn flight_recorder(
         state.open_checksum,
         this_boot,
     ))
+}
+
+/// The last events before a crash as a trace stream, oldest first.
+pub fn events_before(record: &crash::Record<'_>) -> Vec<u8> {
+    let summary = record.summary();
+    let that_boot =
+        |sync: &Sync| (sync.build_id, sync.boot.into()) == (summary.build_id, summary.boot);
+    let mut stream = order_stretches(&record.trace().collect::<Vec<_>>(), None, that_boot);
+    stream.extend(record.open_stretch().unwrap_or_default());
+    stream
 }
 
 /// Joins the intact stretches found in some pieces of RAM, in the order in which they were written.
