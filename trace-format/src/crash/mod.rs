@@ -18,6 +18,8 @@ pub use writer::{Section, Writer};
 
 use crate::field::{FaultKind, Field, ObjectId, Ticks};
 
+/// The symbol that marks the record's place in an ELF. Firmware that never writes one has none.
+pub const SYMBOL: &str = "EMB_CRASH_RECORD";
 /// The first bytes of a record; the version follows. Like the stream's, they show conversion as text.
 pub const MAGIC: [u8; 3] = [0xbf, b'\n', b'c'];
 /// The version that this crate writes and reads.
