@@ -1,11 +1,17 @@
 //! Turns what an emb target emits into answers.
 #![forbid(unsafe_code)]
 
+pub mod capture;
 pub mod elf;
+pub mod histogram;
 pub mod input;
 pub mod memory;
 pub mod model;
 pub mod session;
 pub mod snapshot;
+pub mod stats;
 pub mod stream;
 pub mod symbols;
+pub mod table;
+pub mod units;
+pub mod who;

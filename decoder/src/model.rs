@@ -4,6 +4,7 @@
 //! Every time is in nanoseconds, and a point in time counts from that boot.
 
 mod bits;
+mod caveats;
 mod entities;
 mod events;
 mod observer;
@@ -20,11 +21,12 @@ use std::sync::Arc;
 
 use emb_trace_format::{Classes, FaultKind, ObjectId, SiteId, ThreadRole};
 
+pub use caveats::class_names;
 pub use entities::*;
 pub(crate) use events::{Cursor, Pause};
 pub use observer::*;
 pub use queue::{Maxima, Queue, Running, Submission};
-pub use status::{Boot, Clock, ClockFault, Health};
+pub use status::{Boot, Clock, ClockFault, Health, Moment};
 pub use table::{Interner, IrqIx, ItemIx, Ix, ObjectIx, Per, Table, ThreadIx};
 
 use crate::symbols::{Function, NoSymbols, SourceLine, SymbolTable, Symbols, printable};
@@ -176,6 +178,15 @@ impl Model {
     #[inline(always)]
     pub fn now(&self) -> u64 {
         self.now
+    }
+
+    /// [`Self::now`], with its boot.
+    #[inline(always)]
+    pub fn moment(&self) -> Moment {
+        Moment {
+            boot: self.health.boots,
+            time_ns: self.now,
+        }
     }
 
     /// The time from `then` to now, unless a gap, a halt or a stopped clock lies between.

@@ -54,6 +54,12 @@ impl Session {
         self.timeline.model.learn(names);
     }
 
+    /// Counts log messages that a capture says could not be decoded.
+    pub fn count_damaged_logs(&mut self, count: u64) {
+        let damaged = &mut self.timeline.model.health.damaged_logs;
+        *damaged = damaged.saturating_add(count);
+    }
+
     /// Takes the next input, and tells `observer` what follows from it.
     pub fn feed(&mut self, input: &Input, observer: &mut impl Observer) {
         let timeline = &mut self.timeline;

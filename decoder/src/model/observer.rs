@@ -85,6 +85,8 @@ observer! {
     fn started(started: &Started);
     /// A handler returned.
     fn ended(ended: &Ended);
+    /// The kernel restated a queue, with its maxima.
+    fn queue_restated(queue: ThreadIx);
     /// An item or timer was cancelled.
     fn cancelled(item: ItemIx, found: CancelFound, site: Site);
     /// A timer or delayed item was armed; if `replaced`, it was armed before.

@@ -34,6 +34,10 @@ impl Model {
         }
         (self.boot, self.count, self.fault) = (boot, 0, None);
         self.health.boots += 1;
+        if (self.given.build_id()).is_some_and(|given| given != boot.build_id) {
+            self.health.foreign_boots += 1;
+            self.health.foreign_build = boot.build_id;
+        }
         if from_start && self.records(Classes::THREAD) {
             for thread in self.threads.iter_mut() {
                 thread.power_up(boot.classes);
@@ -83,6 +87,10 @@ impl Model {
     pub(crate) fn restate(&mut self, state: &State, ticks: u64, observer: &mut impl Observer) {
         if self.learn_state(state, ticks) {
             observer.notice(self, &Notice::Restated);
+        } else if let State::Queue { queue, .. } = *state
+            && let Some(queue) = self.threads.find(queue)
+        {
+            observer.queue_restated(self, queue);
         }
     }
 

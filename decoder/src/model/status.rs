@@ -44,6 +44,25 @@ impl Clock {
     }
 }
 
+/// A point in a capture. It displays as seconds, with the boot if that is not the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Moment {
+    /// Which of the capture's boots, counted from 1.
+    pub boot: u64,
+    /// The time since that boot.
+    pub time_ns: u64,
+}
+
+impl std::fmt::Display for Moment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let time = crate::units::Time(self.time_ns);
+        match self.boot {
+            ..=1 => f.pad(&format!("{time} s")),
+            boot => f.pad(&format!("{time} s of boot {boot}")),
+        }
+    }
+}
+
 /// How a target's clock has misbehaved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ClockFault {
@@ -111,6 +130,10 @@ pub struct Health {
     pub damaged_logs: u64,
     /// Boots seen.
     pub boots: u64,
+    /// Those of them that ran another build than the given ELF.
+    pub foreign_boots: u64,
+    /// The latest such build.
+    pub foreign_build: u32,
     /// Halts seen.
     pub halts: u64,
     /// The link reports halts. Otherwise a stop at a breakpoint looks like slow firmware.

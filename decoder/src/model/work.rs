@@ -224,8 +224,8 @@ impl Model {
         let deadline = self.now.saturating_sub(late);
         let armed = &mut self.items[timer].timer;
         *armed = armed.flatten().map(|armed| {
-            (armed.period != 0).then_some(Armed {
-                due: deadline + armed.period,
+            (armed.period != 0).then(|| Armed {
+                due: deadline + armed.period * (late.min(self.now) / armed.period + 1),
                 ..armed
             })
         });

@@ -2,6 +2,8 @@
 
 use emb_trace_format::stretch::{MAGIC, VERSION};
 
+use crate::capture::VERSION as CAPTURE_VERSION;
+
 /// Why some bytes cannot be decoded. Each message continues a sentence that begins with the input's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -26,6 +28,11 @@ pub enum Refusal {
         "has trace format version {0}, and this release reads version {VERSION}; use the tools of the firmware's emb release"
     )]
     Version(u8),
+    /// It is a capture file of this other version.
+    #[error(
+        "has capture format version {0}, and this release reads version {CAPTURE_VERSION}; use the embtrace of the release that recorded it"
+    )]
+    CaptureVersion(u32),
     /// It has sync records, but no checksum holds.
     #[error(
         "is a trace, but none of its checksums hold; check the link's baud rate and that nothing else reads the channel"

@@ -1,0 +1,63 @@
+//! Text in aligned columns.
+
+use std::fmt;
+
+use anstyle::Style;
+
+/// The style of headings. Print through `anstream`, which drops it where colour is unwanted.
+pub const HEADING: Style = Style::new().bold();
+
+/// A table whose columns are as wide as their contents. One without rows displays as nothing.
+#[derive(Clone, Debug)]
+pub struct TextTable {
+    rows: Vec<Vec<String>>,
+    right: Vec<bool>,
+}
+
+impl TextTable {
+    /// A table with these headings. A column whose heading starts with `>` is aligned to the right.
+    pub fn new(headings: &[&str]) -> Self {
+        let plain = headings.iter().map(|h| h.trim_start_matches('>').into());
+        Self {
+            rows: vec![plain.collect()],
+            right: headings.iter().map(|h| h.starts_with('>')).collect(),
+        }
+    }
+
+    /// Adds a row, with a cell for each heading.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().collect());
+    }
+
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+}
+
+impl fmt::Display for TextTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let mut widths = vec![0; self.right.len()];
+        for row in &self.rows {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        for (index, row) in self.rows.iter().enumerate() {
+            let mut line = String::new();
+            for ((cell, width), &right) in row.iter().zip(&widths).zip(&self.right) {
+                let padding = " ".repeat(width - cell.chars().count());
+                line.extend(match right {
+                    true => [&padding, cell.as_str(), "  "],
+                    false => [cell.as_str(), &padding, "  "],
+                });
+            }
+            let style = if index == 0 { HEADING } else { Style::new() };
+            writeln!(f, "{style}{}{style:#}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! For each thread and bit: who set it, how long it waited, and which wait or clear consumed it.
+
+mod report;
+mod state;
+
+use std::hash::Hash;
+use std::ops::RangeInclusive;
+
+use emb_trace_format::{SetOutcome, WaitMode};
+use rustc_hash::FxHashMap;
+
+use crate::histogram::Histogram;
+use crate::model::{
+    BitsSet, BitsTaken, Context, Model, Moment, ObjectIx, Observer, Per, Site, ThreadIx,
+    bit_numbers,
+};
+pub use report::{BitReport, ConsumerReport, SetterReport};
+pub use state::{LastSetter, PendingBit, StateAt, ThreadBits};
+
+/// See the [module](self). It may start at any point of a trace.
+#[derive(Clone, Debug, Default)]
+pub struct Who {
+    /// By bit number.
+    threads: Per<ThreadIx, Vec<BitStats>>,
+    window: Option<Window>,
+}
+
+/// A part of a capture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// One boot, counted from 1, or every boot.
+    pub boot: Option<u64>,
+    /// Times since boot.
+    pub time: RangeInclusive<u64>,
+}
+
+impl Window {
+    /// Whether `moment` is in it.
+    #[inline(always)]
+    pub fn contains(&self, moment: Moment) -> bool {
+        self.time.contains(&moment.time_ns) && self.boot.is_none_or(|boot| boot == moment.boot)
+    }
+}
+
+/// One bit of one thread.
+#[derive(Clone, Debug, Default)]
+pub struct BitStats {
+    /// Who set it.
+    pub setters: Tally<Source, SetCounts>,
+    /// Which waits it ended, and which clears removed it.
+    pub consumers: Tally<Consumer, ConsumeCounts>,
+    /// From the set that raised it to the wait or clear that removed it.
+    pub waited: Histogram,
+}
+
+/// Where sets come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// Who set the bit, or who made the bound object ready.
+    pub context: Context,
+    /// The bound object.
+    pub via: Option<ObjectIx>,
+    /// The line of the set, or of the give or send.
+    pub site: Site,
+}
+
+/// What came of the sets from one source.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SetCounts {
+    /// All of them.
+    pub count: u64,
+    /// Those that found the bit pending already.
+    pub coalesced: u64,
+    /// Those that ended a wait.
+    pub woke: u64,
+    /// Those that found the thread terminated.
+    pub dropped: u64,
+    /// When the latest was.
+    pub last: Moment,
+}
+
+/// A wait or a clear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Consumer {
+    /// Its line.
+    pub site: Site,
+    /// The wait's mode, or none for a clear.
+    pub mode: Option<WaitMode>,
+}
+
+/// How often a consumer got the bit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConsumeCounts {
+    /// In all.
+    pub count: u64,
+    /// After blocking for it. Otherwise it was there already.
+    pub blocked: u64,
+}
+
+/// Counts by key, in the order in which the keys first came.
+#[derive(Clone, Debug)]
+pub struct Tally<K, V> {
+    entries: Vec<(K, V)>,
+    positions: FxHashMap<K, usize>,
+    /// Most bits have one setter and one consumer, which this finds without hashing.
+    recent: usize,
+}
+
+impl<K, V> Default for Tally<K, V> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            positions: FxHashMap::default(),
+            recent: 0,
+        }
+    }
+}
+
+impl<K: Copy + Eq + Hash, V: Default> Tally<K, V> {
+    /// Each key with its counts.
+    pub fn entries(&self) -> &[(K, V)] {
+        &self.entries
+    }
+
+    #[inline(always)]
+    fn at(&mut self, key: K) -> &mut V {
+        if (self.entries.get(self.recent)).is_none_or(|entry| entry.0 != key) {
+            self.find(key);
+        }
+        &mut self.entries[self.recent].1
+    }
+
+    #[inline(never)]
+    fn find(&mut self, key: K) {
+        self.recent = *self.positions.entry(key).or_insert_with(|| {
+            self.entries.push((key, V::default()));
+            self.entries.len() - 1
+        });
+    }
+}
+
+impl Who {
+    /// Counts only what happens in `window`.
+    pub fn within(window: Window) -> Self {
+        Self {
+            threads: Per::default(),
+            window: Some(window),
+        }
+    }
+
+    /// What has happened to bit number `bit` of `thread`, if anything has.
+    pub fn bit(&self, thread: ThreadIx, bit: u32) -> Option<&BitStats> {
+        let stats = self.threads.get(thread)?.get(bit as usize)?;
+        (stats.setters.entries.len() + stats.consumers.entries.len() > 0).then_some(stats)
+    }
+
+    #[inline(always)]
+    fn at(&mut self, thread: ThreadIx, bit: u32) -> &mut BitStats {
+        let bits = self.threads.at(thread);
+        if bit as usize >= bits.len() {
+            bits.resize_with(bit as usize + 1, BitStats::default);
+        }
+        &mut bits[bit as usize]
+    }
+
+    #[inline(always)]
+    fn watches(&self, model: &Model) -> bool {
+        (self.window.as_ref()).is_none_or(|window| window.contains(model.moment()))
+    }
+}
+
+impl Observer for Who {
+    #[inline(always)]
+    fn bits_set(&mut self, model: &Model, set: &BitsSet) {
+        if !self.watches(model) {
+            return;
+        }
+        let source = Source {
+            context: set.setter.context,
+            via: set.setter.via,
+            site: set.setter.site,
+        };
+        for bit in bit_numbers(set.bits) {
+            let counts = self.at(set.thread, bit).setters.at(source);
+            counts.count += 1;
+            counts.coalesced += u64::from(set.coalesced >> bit & 1);
+            counts.woke += u64::from(set.outcome == SetOutcome::Woke);
+            counts.dropped += u64::from(set.outcome == SetOutcome::Dropped);
+            counts.last = model.moment();
+        }
+    }
+
+    #[inline(always)]
+    fn bits_taken(&mut self, model: &Model, taken: &BitsTaken) {
+        if !self.watches(model) {
+            return;
+        }
+        let consumer = Consumer {
+            site: taken.site,
+            mode: taken.mode,
+        };
+        for bit in bit_numbers(taken.bits) {
+            let stats = self.at(taken.thread, bit);
+            let counts = stats.consumers.at(consumer);
+            counts.count += 1;
+            counts.blocked += u64::from(taken.blocked);
+            let raised = model[taken.thread].bits.raised(bit);
+            if let (true, Some(waited)) = (taken.cleared(), raised.and_then(|t| model.since(t))) {
+                stats.waited.record(waited, model);
+            }
+        }
+    }
+}
