@@ -218,6 +218,10 @@ choices! {
         WorkQueue = 9 "work_queue",
         /// A thread, which joins wait on.
         Thread = 10 "thread",
+        /// Its level is the number of free bytes.
+        Arena = 11 "arena",
+        /// Its level is its size less the bytes that were asked for.
+        Heap = 12 "heap",
     }
 }
 
