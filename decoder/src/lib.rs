@@ -5,6 +5,7 @@ pub mod capture;
 pub mod elf;
 pub mod histogram;
 pub mod input;
+pub mod listing;
 pub mod memory;
 pub mod model;
 pub mod session;

@@ -1,6 +1,7 @@
 //! `embtrace`: answers from a recorded trace.
 #![forbid(unsafe_code)]
 
+mod decode;
 mod output;
 mod select;
 mod source;
@@ -18,6 +19,8 @@ const UNUSABLE: u8 = 2;
 #[derive(Parser)]
 #[command(name = "embtrace", version)]
 enum Command {
+    /// List every event and log message in time order
+    Decode(decode::Arguments),
     /// Show counts, CPU share and latencies for each queue, item, thread and interrupt
     Stats(stats::Arguments),
     /// Show who set each notification bit, and what consumed it
@@ -26,6 +29,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Decode(arguments) => decode::run(&arguments),
         Command::Stats(arguments) => stats::run(&arguments),
         Command::Who(arguments) => who::run(&arguments),
     };

@@ -14,6 +14,8 @@ use crate::output;
 
 /// A run that ends sooner than this shows no progress.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// The lines for this much trace still fit in the processor's cache.
+const BLOCK_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -49,7 +51,7 @@ impl Source {
         let mut reader = self.open()?;
         let mut session = reader.session();
         let mut progress = Progress::new(&reader, show_progress);
-        while reader.step(&mut session, observer, usize::MAX)? {
+        while reader.step(&mut session, observer, BLOCK_BYTES)? {
             drain(observer, &reader)?;
             progress.update(&reader);
         }

@@ -1,0 +1,271 @@
+//! Events as users see them: a name and named fields, whichever record carried them.
+//!
+//! The fields of one name are always the same, in the same order.
+
+mod buffer;
+mod lines;
+mod texts;
+
+use emb_trace_format::{Event, LabelId, ObjectId, SetOutcome, SiteId, Value};
+
+use crate::model::{Context, Known, Model, Notice, Step, Work, class_names};
+pub use buffer::Buffer;
+pub use lines::{Format, Lines, line};
+pub use texts::Texts;
+
+/// The names that [`notice`] gives.
+const NOTICES: [&str; 9] = [
+    "boot",
+    "before_attach",
+    "lost",
+    "damage",
+    "classes",
+    "halted",
+    "resumed",
+    "clock_fault",
+    "log",
+];
+
+/// The value of a field. [`Texts`] turns ids into text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field<'a> {
+    /// A thread, item, object or interrupt.
+    Name(ObjectId),
+    /// A source line.
+    Site(SiteId),
+    /// The name of a span or value.
+    Label(LabelId),
+    /// Notification bits, and whose they are.
+    Bits(u32, ObjectId),
+    /// A code address.
+    Address(u32),
+    /// A time. The field's name ends in `_ns`.
+    Nanos(u64),
+    /// A count.
+    Number(u64),
+    /// A value of the application's.
+    Signed(i32),
+    /// Yes or no.
+    Flag(bool),
+    /// One of a few words, which needs no escaping.
+    Word(&'static str),
+    /// Any text.
+    Text(&'a str),
+    /// There is no such thing.
+    Absent,
+    /// The trace does not say.
+    Unknown,
+}
+
+/// Every name that an event or a notice can have.
+pub fn names() -> Vec<&'static str> {
+    let events = Event::KINDS.iter().map(|kind| kind.2);
+    let shorthand = |name: &&str| ["work_start_prompt", "work_end_idle"].contains(name);
+    (events.filter(|name| !shorthand(name)).chain(NOTICES)).collect()
+}
+
+/// The name of `event`.
+#[inline(always)]
+pub fn name(event: &Event) -> &'static str {
+    match event {
+        Event::WorkStartPrompt { .. } => "work_start",
+        Event::WorkEndIdle { .. } => "work_end",
+        other => other.name(),
+    }
+}
+
+/// `context` as a field.
+#[inline(always)]
+pub fn context(model: &Model, context: Context) -> Field<'static> {
+    Field::Name(match context {
+        Context::Unknown => return Field::Unknown,
+        Context::Main => ObjectId::NONE,
+        Context::Thread(thread) => model[thread].id,
+        Context::Item(item) | Context::Timer(item) => model[item].id,
+        Context::Interrupt(irq) => model[irq].id,
+    })
+}
+
+/// Shows each field of `step` to `each`. Mark a closure `#[inline(always)]` for speed.
+#[inline(always)]
+pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Field<'static>)) {
+    let woke = |outcome| Field::Flag(outcome == SetOutcome::Woke);
+    match step.event {
+        Event::WorkStart { item, .. } | Event::WorkStartPrompt { item } => {
+            each("queue", queue(model, step.work));
+            each("item", Field::Name(item));
+            each("latency_ns", nanos(step.work.and_then(|work| work.ns)));
+        }
+        Event::WorkEnd { .. } | Event::WorkEndIdle { .. } => {
+            let item = step.work.and_then(|work| work.item);
+            let (requeued, next) = match step.event {
+                Event::WorkEndIdle { next } => (false, Field::Name(next)),
+                event => (
+                    matches!(event, Event::WorkEnd { requeued: true, .. }),
+                    Field::Absent,
+                ),
+            };
+            each("queue", queue(model, step.work));
+            each(
+                "item",
+                item.map_or(Field::Unknown, |item| Field::Name(model[item].id)),
+            );
+            each("duration_ns", nanos(step.work.and_then(|work| work.ns)));
+            each("requeued", Field::Flag(requeued));
+            each("next", next);
+        }
+        Event::NotifySet {
+            target,
+            bits,
+            site,
+            outcome,
+        } => {
+            each("target", Field::Name(target));
+            each("bits", Field::Bits(bits.0, target));
+            each("woke", woke(outcome));
+            each("dropped", Field::Flag(outcome == SetOutcome::Dropped));
+            each("site", site_field(site));
+        }
+        Event::BindSignal {
+            object,
+            thread,
+            bit,
+            outcome,
+        } => {
+            each("object", Field::Name(object));
+            each("thread", Field::Name(thread));
+            each("bit", Field::Number(bit.into()));
+            each("woke", woke(outcome));
+        }
+        Event::Fault {
+            kind,
+            address,
+            site,
+        } => {
+            each("kind", Field::Word(kind.name()));
+            each("address", Field::Address(address));
+            each("site", site_field(site));
+        }
+        event => event.visit(
+            #[inline(always)]
+            |key, value| stored_field(model, step, key, value, &mut each),
+        ),
+    }
+}
+
+#[inline(always)]
+fn stored_field(
+    model: &Model,
+    step: &Step,
+    key: &'static str,
+    value: Value,
+    each: &mut impl FnMut(&'static str, Field<'static>),
+) {
+    let time_key = match key {
+        "late" => "late_ns",
+        "due_in" => "due_in_ns",
+        "period" => "period_ns",
+        other => other,
+    };
+    match value {
+        Value::Object(id) => each(key, id.some().map_or(Field::Absent, Field::Name)),
+        Value::Site(id) => each(key, site_field(id)),
+        Value::Label(id) => each(key, Field::Label(id)),
+        Value::Bits(bits) => {
+            let thread = match step.context {
+                Context::Thread(thread) => Some(thread),
+                Context::Item(item) => model[item].queue,
+                _ => None,
+            };
+            let thread = thread.map_or(ObjectId::NONE, |thread| model[thread].id);
+            each(key, Field::Bits(bits.0, thread));
+        }
+        Value::Level(level) => {
+            each("type", Field::Word(level.of.name()));
+            each(key, Field::Number(level.value.into()));
+        }
+        Value::Ticks(ticks) => each(time_key, Field::Nanos(model.boot().clock.ns(ticks.0))),
+        Value::Nanos(ns) => each(time_key, Field::Nanos(ns.0)),
+        Value::Number(number) => each(key, Field::Number(number.into())),
+        Value::Signed(number) => each(key, Field::Signed(number)),
+        Value::Flag(flag) => each(key, Field::Flag(flag)),
+        Value::Choice(word) => each(key, Field::Word(word)),
+    }
+}
+
+#[inline(always)]
+fn queue(model: &Model, work: Option<Work>) -> Field<'static> {
+    work.map_or(Field::Unknown, |work| Field::Name(model[work.queue].id))
+}
+
+#[inline(always)]
+fn nanos(ns: Known<u64>) -> Field<'static> {
+    ns.map_or(Field::Unknown, Field::Nanos)
+}
+
+#[inline(always)]
+fn site_field(id: SiteId) -> Field<'static> {
+    match id {
+        SiteId::NONE => Field::Absent,
+        id => Field::Site(id),
+    }
+}
+
+/// The name and time of `notice`, unless it is not listed.
+pub fn notice(model: &Model, notice: &Notice<'_>) -> Option<(&'static str, Known<u64>)> {
+    let name = match notice {
+        Notice::Restated => return None,
+        Notice::Log { time, .. } => return Some(("log", *time)),
+        Notice::Boot => "boot",
+        Notice::BeforeAttach(_) => "before_attach",
+        Notice::Lost { .. } => "lost",
+        Notice::Damage { .. } => "damage",
+        Notice::Classes(_) => "classes",
+        Notice::Halted => "halted",
+        Notice::Resumed => "resumed",
+        Notice::Clock(_) => "clock_fault",
+    };
+    Some((name, (model.health().boots > 0).then(|| model.now())))
+}
+
+/// Shows each field of `notice` to `each`.
+pub fn notice_fields(
+    model: &Model,
+    notice: &Notice<'_>,
+    mut each: impl FnMut(&'static str, Field<'_>),
+) {
+    let boot = model.boot();
+    match *notice {
+        Notice::Boot => {
+            each("boot", Field::Number(model.health().boots));
+            each("build_id", Field::Text(&format!("{:08x}", boot.build_id)));
+            each("clock_hz", Field::Number(boot.clock.hz().into()));
+            each("simulated", Field::Flag(boot.simulated));
+            each(
+                "recorded",
+                Field::Text(&class_names(boot.classes).join(",")),
+            );
+        }
+        Notice::BeforeAttach(count) => each("count", Field::Number(count)),
+        Notice::Lost {
+            count,
+            since,
+            overflowed,
+        } => {
+            each("count", Field::Number(count));
+            each("gap_ns", Field::Nanos(model.now().saturating_sub(since)));
+            each("overflowed", Field::Flag(overflowed));
+        }
+        Notice::Damage { bytes } => each("bytes", Field::Number(bytes)),
+        Notice::Classes(classes) => each("recorded", Field::Text(&class_names(classes).join(","))),
+        Notice::Clock(fault) => each("message", Field::Text(&fault.to_string())),
+        Notice::Log { log, .. } => {
+            let level = log.level.map(|level| level.to_string());
+            let site = log.source.as_ref().map(|source| source.to_string());
+            each("level", level.as_deref().map_or(Field::Absent, Field::Text));
+            each("message", Field::Text(&log.text));
+            each("site", site.as_deref().map_or(Field::Unknown, Field::Text));
+        }
+        Notice::Restated | Notice::Halted | Notice::Resumed => {}
+    }
+}
