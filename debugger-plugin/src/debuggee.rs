@@ -7,12 +7,6 @@ use emb_link::Target;
 use emb_link::cortex_m::{Core, Register, State};
 use emb_link::gdb::Client;
 
-/// The registers that a listing uses, in the order of [`Registers::core`] and then its other fields.
-pub const REGISTER_NAMES: [&str; 18] = [
-    "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp", "lr",
-    "pc", "xpsr", "psp",
-];
-
 /// A probe, a GDB server, a debugger or a dump.
 pub trait Debuggee: Memory {
     /// The registers of a stopped core, as far as they are known. `None` if it is running.
@@ -40,30 +34,10 @@ pub enum Origin {
     Unknown,
 }
 
-/// Gathers registers by their [`REGISTER_NAMES`].
-pub fn registers_by_name(mut value: impl FnMut(&str) -> Option<u32>) -> Registers {
-    let [core @ .., xpsr, psp] = REGISTER_NAMES.map(&mut value);
-    // No stack is at zero, but a server that cannot read the register may say so.
-    Registers {
-        core,
-        xpsr,
-        psp: psp.filter(|&psp| psp != 0),
-    }
-}
-
-/// The registers whose values are known, with their [`REGISTER_NAMES`].
-pub fn named_registers(registers: &Registers) -> impl Iterator<Item = (&'static str, u32)> + use<> {
-    let values = registers
-        .core
-        .into_iter()
-        .chain([registers.xpsr, registers.psp]);
-    (REGISTER_NAMES.into_iter().zip(values)).filter_map(|(name, value)| Some((name, value?)))
-}
-
 impl Debuggee for Client<'_> {
     fn registers(&mut self) -> Result<Option<Registers>> {
         let values = self.core_registers()?;
-        Ok(Some(registers_by_name(|name| values.get(name).copied())))
+        Ok(Some(Registers::by_name(|name| values.get(name).copied())))
     }
 }
 

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use emb_decoder::crash::FaultStatus;
 use emb_decoder::elf::{Elf, Registers};
 use emb_decoder::memory::{Memory, MemoryError};
 use emb_decoder::symbols::Symbols;
@@ -17,7 +18,7 @@ use emb_trace_format::descriptor::Pointer;
 use emb_trace_format::stretch::CHECKSUM_SEED;
 use serde::{Deserialize, Serialize};
 
-use crate::debuggee::{Debuggee, Origin, named_registers, registers_by_name};
+use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
 
 /// The first bytes of a dump.
@@ -93,8 +94,18 @@ pub fn take(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<u8>> {
     if let Some((address, reading)) = clock_reading(elf, debuggee, registers.is_some()) {
         add(address, &reading);
     }
+    let mut status = vec![0; FaultStatus::ADDRESSES.count()];
+    if debuggee
+        .read(FaultStatus::ADDRESSES.start, &mut status)
+        .is_ok()
+    {
+        add(FaultStatus::ADDRESSES.start, &status);
+    }
     ensure!(
-        !regions.is_empty(),
+        regions.iter().any(|region| elf
+            .ram()
+            .iter()
+            .any(|ram| ram.contains(&region.range().start))),
         "none of the target's RAM is readable; check its power and its read protection"
     );
     let header = serde_json::to_vec(&Header {
@@ -102,7 +113,7 @@ pub fn take(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<u8>> {
             .build_id()
             .context("the ELF holds only part of its image")?,
         registers: registers.map(|r| {
-            named_registers(&r)
+            r.named()
                 .map(|(name, value)| (name.into(), value))
                 .collect()
         }),
@@ -242,7 +253,7 @@ impl Dump {
         self.regions.sort_by_key(|(range, _)| range.start);
         self.origin = Origin::Build(header.build_id);
         self.registers =
-            (header.registers).map(|values| registers_by_name(|name| values.get(name).copied()));
+            (header.registers).map(|values| Registers::by_name(|name| values.get(name).copied()));
         Ok(())
     }
 }

@@ -1,5 +1,9 @@
 //! Checks that the ELF is the build on the target, before any of its names is believed.
 
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use emb_decoder::elf::Elf;
 use emb_decoder::memory::Memory;
@@ -76,4 +80,45 @@ fn find_build(elf: &Elf, memory: &mut dyn Memory) -> Option<u32> {
         }
     }
     None
+}
+
+/// The ELF of a build, from a directory or those below it. A copy with debug information wins.
+pub fn find_elf(directory: &Path, build: u32) -> Result<Elf> {
+    let (mut pending, mut others, mut best) = (vec![directory.to_owned()], 0, None);
+    while let Some(path) = pending.pop() {
+        // Links to directories are followed only at the top, so there are no cycles.
+        let is_directory =
+            path == directory || path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        if is_directory {
+            pending.extend(
+                fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path()),
+            );
+        } else if is_arm_executable(&path)
+            && let Ok(elf) = Elf::open(&path)
+        {
+            match elf.build_id() == Some(build) {
+                true if elf.has_debug_information() => return Ok(elf),
+                true => best = Some(elf),
+                false => others += 1,
+            }
+        }
+    }
+    best.ok_or_else(|| {
+        let (directory, others) = (directory.display(), crate::table::count(others, "other emb ELF file"));
+        anyhow::anyhow!("{directory} holds {others}, but not build {build:08x}, which crashed; add that release's ELF")
+    })
+}
+
+/// Looks only at the header, since a directory of builds holds gigabytes of other files.
+fn is_arm_executable(path: &Path) -> bool {
+    let mut header = [0; 20];
+    path.is_file()
+        && fs::File::open(path)
+            .and_then(|mut file| file.read_exact(&mut header))
+            .is_ok()
+        && matches!(header, [0x7f, b'E', b'L', b'F', .., 2, 0, 40, 0])
 }

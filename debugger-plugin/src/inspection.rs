@@ -6,11 +6,11 @@ use anyhow::{Result, anyhow, bail};
 use emb_decoder::elf::{Backtrace, Elf, Registers};
 use emb_decoder::snapshot::{Consistency, Pages, Problem, SavedContext, Snapshot, Thread, Wait};
 use emb_decoder::symbols::{Function, Symbols};
+use emb_decoder::units::Ns;
 use emb_trace_format::{Lifecycle, ObjectId, ThreadRole, WaitMode, WaitReason};
 
 use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
-use crate::table::duration;
 
 pub struct Inspection<'a> {
     pub elf: &'a Elf,
@@ -147,7 +147,7 @@ impl<'a> Inspection<'a> {
 
     /// The number of the active exception, or zero in a thread, if the core is stopped.
     pub fn exception(&self) -> Option<u32> {
-        Some(self.registers?.xpsr? & 0x1ff)
+        self.registers?.exception()
     }
 
     pub fn name(&self, id: ObjectId) -> String {
@@ -229,7 +229,7 @@ impl<'a> Inspection<'a> {
             text += &format!(", held by {}", self.name(holder));
         }
         match wait.timeout_in.map(u64::try_from) {
-            Some(Ok(left)) => format!("{text}, for {} more", duration(left)),
+            Some(Ok(left)) => format!("{text}, for {} more", Ns(left)),
             Some(Err(_)) => format!("{text}, with its timeout due"),
             None => format!("{text}, with no timeout"),
         }
@@ -260,7 +260,12 @@ impl<'a> Inspection<'a> {
             if thread.role == ThreadRole::Idle && thread.stack.is_empty()
                 || !self.snapshot.threads.iter().any(beneath)
             {
-                let interrupted = self.elf.backtrace(&mut self.memory, registers).thread;
+                let mut beneath = self
+                    .elf
+                    .backtrace(&mut self.memory, registers)
+                    .interrupted
+                    .into_iter();
+                let interrupted = beneath.find(|registers| registers.exception() == Some(0));
                 return interrupted
                     .map(live)
                     .ok_or("the handler that interrupted it cannot be unwound");
@@ -273,10 +278,7 @@ impl<'a> Inspection<'a> {
     pub fn backtrace(&mut self, thread: &Thread) -> Backtrace {
         match self.context(thread) {
             Ok(context) => self.elf.backtrace(&mut self.memory, context.registers),
-            Err(cause) => Backtrace {
-                cut: Some(cause),
-                ..Backtrace::default()
-            },
+            Err(cause) => Backtrace::default().cut_by(cause),
         }
     }
 }

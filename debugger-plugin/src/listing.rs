@@ -1,19 +1,22 @@
 //! The listings. Each builds one value, which is printed as text or as JSON.
 
-mod backtrace;
 mod bits;
+mod crash;
 mod objects;
 mod threads;
 mod timers;
+mod trace;
 mod work;
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
 use emb_decoder::elf::Elf;
 use serde::Serialize;
 
+use crate::Output;
 use crate::debuggee::Debuggee;
 use crate::inspection::Inspection;
 
@@ -45,6 +48,39 @@ pub enum Listing<Source: clap::Args> {
     Timers(Common<Source>),
     /// Semaphores, mutexes and other objects, with their waiters and bindings
     Objects(Common<Source>),
+    /// The last events, from the flight recorder
+    Trace {
+        /// Where to read from.
+        #[command(flatten)]
+        common: Common<Source>,
+        /// Print only the last N
+        #[arg(long, short = 'n', value_name = "N", conflicts_with = "output")]
+        last: Option<usize>,
+        /// Save them all as a capture, for embtop and embtrace
+        #[arg(long, short, value_name = "FILE", conflicts_with = "json")]
+        output: Option<PathBuf>,
+        /// Replace that file if it exists
+        #[arg(long, requires = "output")]
+        force: bool,
+    },
+    /// The last crash: its cause, backtrace and registers, the pending work and the events before it
+    Crash {
+        /// Where to read from.
+        #[command(flatten)]
+        common: Common<Source>,
+        /// Print this many events
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
+        last: usize,
+        /// Read a record that a unit uploaded. ELF may then be a directory to search for its build
+        #[arg(long, value_name = "FILE", conflicts_with = "output")]
+        record: Option<PathBuf>,
+        /// Save the record, as a unit would upload it
+        #[arg(long, short, value_name = "FILE", conflicts_with = "json")]
+        output: Option<PathBuf>,
+        /// Replace that file if it exists
+        #[arg(long, requires = "output")]
+        force: bool,
+    },
 }
 
 /// The options that every listing has.
@@ -83,36 +119,108 @@ impl<Source: clap::Args> Listing<Source> {
     /// The options that every listing has.
     pub fn common(&self) -> &Common<Source> {
         match self {
-            Self::Work { common, .. } | Self::Threads { common, .. } => common,
+            Self::Work { common, .. }
+            | Self::Threads { common, .. }
+            | Self::Trace { common, .. }
+            | Self::Crash { common, .. } => common,
             Self::Bits(common) | Self::Timers(common) | Self::Objects(common) => common,
+        }
+    }
+
+    /// Makes the listing if it needs no target. `elf` may be a directory.
+    pub fn run_offline(&self, elf: &Path) -> Option<Result<Report>> {
+        match self {
+            Self::Crash {
+                record: Some(record),
+                last,
+                common,
+                ..
+            } => Some(crash::of_file(record, elf, *last, common.json)),
+            _ => None,
         }
     }
 
     /// Reads the target and makes the listing.
     pub fn run(&self, elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Report> {
         let json = self.common().json;
-        let look = &mut Inspection::new(elf, debuggee)?;
+        let look = |debuggee| Inspection::new(elf, debuggee);
+        let saved = |path: &Path, notes| Report {
+            output: format!("saved {}\n", path.display()),
+            notes,
+        };
         match self {
-            Self::Work { item: None, .. } => report(work::list(look), look, json),
+            Self::Work { item: None, .. } => {
+                report(look(debuggee)?, json, |look| Ok(work::list(look)))
+            }
             Self::Work {
                 item: Some(item), ..
-            } => report(work::one(look, item)?, look, json),
-            Self::Bits(_) => report(bits::list(look), look, json),
+            } => report(look(debuggee)?, json, |look| work::one(look, item)),
+            Self::Bits(_) => report(look(debuggee)?, json, |look| Ok(bits::list(look))),
             Self::Threads {
                 thread, backtrace, ..
-            } => report(
-                threads::list(look, thread.as_deref(), *backtrace)?,
-                look,
-                json,
-            ),
-            Self::Timers(_) => report(timers::list(look), look, json),
-            Self::Objects(_) => report(objects::list(look), look, json),
+            } => report(look(debuggee)?, json, |look| {
+                threads::list(look, thread.as_deref(), *backtrace)
+            }),
+            Self::Timers(_) => report(look(debuggee)?, json, |look| Ok(timers::list(look))),
+            Self::Objects(_) => report(look(debuggee)?, json, |look| Ok(objects::list(look))),
+            Self::Trace {
+                output: Some(path),
+                force,
+                ..
+            } => {
+                let mut look = look(debuggee)?;
+                trace::save(&mut look, path, *force)?;
+                Ok(saved(path, look.notes))
+            }
+            Self::Trace { last, .. } => report(look(debuggee)?, json, |look| {
+                trace::list(look, last.unwrap_or(usize::MAX))
+            }),
+            Self::Crash {
+                output: Some(path),
+                force,
+                ..
+            } => {
+                Output::new(path, *force)?.write(&crash::bytes(elf, debuggee)?)?;
+                Ok(saved(path, Vec::new()))
+            }
+            Self::Crash { last, .. } => (self.run_offline(elf.path()))
+                .unwrap_or_else(|| crash::of_target(elf, debuggee, *last, json)),
         }
+    }
+
+    fn names_a_file(&self) -> bool {
+        matches!(
+            self,
+            Self::Trace {
+                output: Some(_),
+                ..
+            } | Self::Crash {
+                output: Some(_),
+                ..
+            } | Self::Crash {
+                record: Some(_),
+                ..
+            }
+        )
     }
 }
 
-/// Runs what a user typed after `emb` in a debugger. Notes follow the text, where the eye ends up.
-pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<String> {
+/// Who typed a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Typist {
+    /// The user that runs this process.
+    Owner,
+    /// Whoever reached the GDB port, which gives no right to this user's files.
+    Remote,
+}
+
+/// Runs what was typed after `emb` in a debugger. Notes follow the text, where the eye ends up.
+pub fn run_typed(
+    words: &[String],
+    typist: Typist,
+    elf: &Elf,
+    debuggee: &mut dyn Debuggee,
+) -> Result<String> {
     let listing = match InDebugger::try_parse_from(words) {
         Ok(typed) => typed.listing,
         Err(help) if !help.use_stderr() || words.is_empty() => return Ok(help.to_string()),
@@ -121,6 +229,11 @@ pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Re
             error.to_string().trim_start_matches("error: ").trim_end()
         ),
     };
+    if typist == Typist::Remote && listing.names_a_file() {
+        anyhow::bail!(
+            "`monitor emb` opens no files; use embdbg itself, or GDB's own `emb` command"
+        );
+    }
     let Report { mut output, notes } = listing.run(elf, debuggee)?;
     if !listing.common().json {
         output.extend(notes.iter().map(|note| format!("note: {note}\n")));
@@ -128,10 +241,10 @@ pub fn run_typed(words: &[String], elf: &Elf, debuggee: &mut dyn Debuggee) -> Re
     Ok(output)
 }
 
-fn report(
-    listing: impl Serialize + fmt::Display,
-    look: &Inspection<'_>,
+fn report<T: Serialize + fmt::Display>(
+    mut look: Inspection<'_>,
     json: bool,
+    list: impl FnOnce(&mut Inspection<'_>) -> Result<T>,
 ) -> Result<Report> {
     #[derive(Serialize)]
     struct Json<'a, T> {
@@ -141,22 +254,22 @@ fn report(
         consistent: bool,
         notes: &'a [String],
     }
-    let (snapshot, notes) = (&look.snapshot, &look.notes);
+    let listing = list(&mut look)?;
+    let Inspection {
+        snapshot, notes, ..
+    } = look;
     let output = if json {
         let (time_ns, consistent) = (snapshot.nanos(snapshot.now), snapshot.is_sound());
         serde_json::to_string(&Json {
             listing,
             time_ns,
             consistent,
-            notes,
+            notes: &notes,
         })? + "\n"
     } else {
         listing.to_string()
     };
-    Ok(Report {
-        output,
-        notes: notes.clone(),
-    })
+    Ok(Report { output, notes })
 }
 
 /// Picks what the user means by an address, a whole name, or a name without its leading modules.

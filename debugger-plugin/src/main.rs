@@ -109,6 +109,9 @@ fn run(command: Command) -> Result<()> {
 
 fn list(listing: &Listing<Source>) -> Result<Report> {
     let source = &listing.common().source;
+    if let Some(report) = listing.run_offline(&source.elf) {
+        return report;
+    }
     let elf = Elf::open(&source.elf)?;
     source.look(&elf, |debuggee| listing.run(&elf, debuggee))
 }

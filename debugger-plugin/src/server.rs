@@ -3,6 +3,7 @@
 //! The core is behind another GDB server, behind a probe, or in a dump. Whatever does not concern
 //! threads passes through, so flashing, semihosting and the other server's monitor commands still work.
 
+mod background;
 mod core_stub;
 mod dump_stub;
 mod replies;
@@ -19,6 +20,7 @@ use emb_link::Target;
 use emb_link::gdb::{Client, Connection, GdbError};
 
 use crate::dump::Dump;
+pub use background::Background;
 use core_stub::CoreStub;
 use dump_stub::DumpStub;
 use session::Session;
@@ -28,6 +30,9 @@ use session::Session;
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// How often an idle server looks for a debugger, or for the order to stop.
 const IDLE_POLL: Duration = Duration::from_millis(50);
+
+/// A debugger speaks as soon as it has connected.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A listening GDB server.
 pub struct Server {
@@ -100,7 +105,11 @@ impl Server {
     fn accept(&self, stop: &dyn Fn() -> bool) -> Result<Option<TcpStream>> {
         while !stop() {
             match self.listener.accept() {
-                Ok((debugger, _)) => return Ok(Some(debugger)),
+                Ok((debugger, _)) => {
+                    if opens_like_a_debugger(&debugger).unwrap_or(false) {
+                        return Ok(Some(debugger));
+                    }
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     std::thread::sleep(IDLE_POLL)
                 }
@@ -117,7 +126,16 @@ impl Server {
         core: Result<Client<'_>, GdbError>,
         stop: &dyn Fn() -> bool,
     ) -> Result<()> {
-        debugger.set_nonblocking(false)?;
         Ok(Session::new(Connection::new(debugger)?, core?, self.elf.clone(), stop).run()?)
     }
+}
+
+/// A port scan must not halt the core, nor a web page, which can send its request to any local port.
+fn opens_like_a_debugger(peer: &TcpStream) -> std::io::Result<bool> {
+    const INTERRUPT: u8 = 3;
+    let mut first = [0];
+    peer.set_nonblocking(false)?;
+    peer.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    peer.peek(&mut first)?;
+    Ok(matches!(first, [b'+' | b'$' | INTERRUPT]))
 }

@@ -15,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::debuggee::{Debuggee, REGISTER_NAMES, registers_by_name};
-use crate::listing::{InDebugger, run_typed};
+use crate::debuggee::Debuggee;
+use crate::listing::{InDebugger, Typist, run_typed};
 
 const SCRIPT: &str = include_str!("../shim/emb_debugger.py");
 const SCRIPT_NAME: &str = "emb_debugger.py";
@@ -150,8 +150,8 @@ impl Memory for Pipe<'_> {
 impl Debuggee for Pipe<'_> {
     fn registers(&mut self) -> Result<Option<Registers>> {
         let values: BTreeMap<String, Option<u32>> =
-            self.ask(&Request::Registers(&REGISTER_NAMES))?;
-        Ok(Some(registers_by_name(|name| *values.get(name)?)))
+            self.ask(&Request::Registers(&Registers::NAMES))?;
+        Ok(Some(Registers::by_name(|name| *values.get(name)?)))
     }
 }
 
@@ -165,7 +165,7 @@ pub fn answer(
     let mut pipe = Pipe { replies, requests };
     let output = Elf::open(elf)
         .map_err(Into::into)
-        .and_then(|elf| run_typed(words, &elf, &mut pipe));
+        .and_then(|elf| run_typed(words, Typist::Owner, &elf, &mut pipe));
     pipe.send(&output.map_or_else(
         |error| Request::Error(format!("{error:#}")),
         Request::Output,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use emb_decoder::units::Ns;
+
 /// Rows of cells. A row with one cell spans all columns.
 #[derive(Default)]
 pub struct Table {
@@ -55,14 +57,10 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn duration(nanos: u64) -> String {
-    format!("{:.1?}", std::time::Duration::from_nanos(nanos))
-}
-
 /// `in 3 ms`, or `2 ms overdue`.
 pub fn due(nanos: i64) -> String {
     match u64::try_from(nanos) {
-        Ok(left) => format!("in {}", duration(left)),
-        Err(_) => format!("{} overdue", duration(nanos.unsigned_abs())),
+        Ok(left) => format!("in {}", Ns(left)),
+        Err(_) => format!("{} overdue", Ns(nanos.unsigned_abs())),
     }
 }

@@ -3,6 +3,7 @@
 //! Opening reads the file and its symbol table. Debug information is indexed one compilation unit at
 //! a time, when a question first needs that unit.
 
+mod backtrace;
 mod code;
 mod dwarf;
 mod fields;
@@ -25,11 +26,12 @@ use object::{Object, ObjectSection};
 use crate::memory::{Memory, MemoryError};
 use crate::snapshot::{Layout, SnapshotError};
 use crate::symbols::{Function, LogDecoder, SourceLine, Symbols, exception_label, printable};
+pub use backtrace::{Backtrace, Frame};
 use dwarf::Dwarf;
 pub use ram::Declared;
 use symtab::Symtab;
 use unwind::FrameTable;
-pub use unwind::{Backtrace, Frame, Registers};
+pub use unwind::Registers;
 
 /// Larger files are refused. Firmware with full debug information stays far below.
 const MAX_FILE_SIZE: u64 = 2 << 30;
@@ -245,6 +247,11 @@ impl Elf {
     pub fn starts_function(&self, address: u64) -> bool {
         (self.0.symtab.functions_at(address & !1).first())
             .is_some_and(|f| f.address == address & !1)
+    }
+
+    /// Whether it can give fields, source lines and backtraces.
+    pub fn has_debug_information(&self) -> bool {
+        self.file().section_by_name(".debug_info").is_some()
     }
 
     fn word(&self, address: u64) -> Option<u32> {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod capture;
+pub mod crash;
 pub mod elf;
 pub mod histogram;
 pub mod input;

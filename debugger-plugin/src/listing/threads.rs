@@ -9,10 +9,10 @@ use emb_decoder::snapshot::Thread;
 use emb_trace_format::{ObjectId, ThreadRole, WaitReason};
 use serde::Serialize;
 
-use super::backtrace::Calls;
 use super::choose;
 use crate::inspection::Inspection;
 use crate::table::{Table, or_dash};
+use emb_decoder::elf::Backtrace;
 
 #[derive(Serialize)]
 pub struct Threads {
@@ -39,7 +39,7 @@ struct ThreadRow {
     stack_used: Option<u64>,
     mutexes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    backtrace: Option<Calls>,
+    backtrace: Option<Backtrace>,
 }
 
 #[derive(Serialize)]
@@ -120,7 +120,7 @@ fn row(look: &mut Inspection<'_>, thread: &Thread, backtrace: bool) -> ThreadRow
         stack_size: Some(thread.stack.end - thread.stack.start).filter(|&size| size > 0),
         stack_used: thread.stack_used(&mut look.memory, look.elf.layout()),
         mutexes: thread.owned.iter().map(|&id| look.name(id)).collect(),
-        backtrace: backtrace.then(|| look.backtrace(thread).into()),
+        backtrace: backtrace.then(|| look.backtrace(thread)),
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use emb_decoder::units::Ns;
 use serde::Serialize;
 
 use super::work::Names;
 use crate::inspection::Inspection;
-use crate::table::{Table, due, duration, or_dash};
+use crate::table::{Table, due, or_dash};
 
 #[derive(Serialize)]
 pub struct Timers {
@@ -80,7 +81,7 @@ impl fmt::Display for Timers {
                 due(timer.due_in_ns),
                 timer.name.clone(),
                 timer.kind.replace('_', " "),
-                or_dash(timer.period_ns.map(duration)),
+                or_dash(timer.period_ns.map(Ns)),
                 or_dash(timer.overruns),
                 timer.action.clone(),
             ]);

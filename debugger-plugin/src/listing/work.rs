@@ -6,13 +6,13 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use emb_decoder::snapshot::{Item, Queue, Timer};
+use emb_decoder::units::Ns;
 use emb_trace_format::descriptor::WorkState;
 use serde::Serialize;
 
-use super::backtrace::application_line;
 use super::{choose, parse_address};
 use crate::inspection::Inspection;
-use crate::table::{Table, count, due, duration, or_dash};
+use crate::table::{Table, count, due, or_dash};
 
 #[derive(Serialize)]
 pub struct Work {
@@ -144,7 +144,10 @@ fn queue_row(look: &mut Inspection<'_>, queue: &Queue) -> QueueRow {
                 object: wait.object.map(|id| look.name(id)),
                 holder: wait.holder.map(|id| look.name(id)),
                 timeout_in_ns: wait.timeout_in,
-                site: application_line(&look.backtrace(thread)).map(|line| line.to_string()),
+                site: look
+                    .backtrace(thread)
+                    .application_line()
+                    .map(|line| line.to_string()),
                 description: look.describe_wait(thread.id, &wait),
             })
         }),
@@ -251,7 +254,7 @@ impl QueueRow {
             self.max_duration_ns,
             &self.longest_item,
         ) {
-            let (latency, longest) = (duration(latency), duration(longest));
+            let (latency, longest) = (Ns(latency), Ns(longest));
             heading += &format!(
                 "\n  worst so far: {length} pending, latency {latency}, handler {longest} ({item})"
             );
@@ -261,9 +264,7 @@ impl QueueRow {
 
     fn explain(&self, running: &Running, table: &mut Table) {
         if running.resubmitted {
-            let ago = running
-                .resubmitted_ns
-                .map(|ns| format!(" {} ago", duration(ns)));
+            let ago = running.resubmitted_ns.map(|ns| format!(" {} ago", Ns(ns)));
             table.line(format!(
                 "           resubmitted{}: it will run again",
                 ago.unwrap_or_default()
@@ -310,7 +311,7 @@ impl fmt::Display for Work {
         };
         let since = |verb: &str, nanos: Option<u64>| {
             let bound = if self.ages_are_current { "" } else { ">=" };
-            or_dash(nanos.map(|nanos| format!("{verb} {bound}{}", duration(nanos))))
+            or_dash(nanos.map(|nanos| format!("{verb} {bound}{}", Ns(nanos))))
         };
         for queue in &self.queues {
             table.line(queue.heading());
@@ -357,9 +358,9 @@ impl fmt::Display for OneItem {
             self.position
                 .map(|position| format!(", number {position} in line")),
             self.running_ns
-                .map(|nanos| format!(", started {} ago", duration(nanos))),
+                .map(|nanos| format!(", started {} ago", Ns(nanos))),
             self.age_ns
-                .map(|nanos| format!(", submitted {} ago", duration(nanos))),
+                .map(|nanos| format!(", submitted {} ago", Ns(nanos))),
             self.due_in_ns.map(|nanos| format!(", due {}", due(nanos))),
         ];
         let details: String = details.into_iter().flatten().collect();

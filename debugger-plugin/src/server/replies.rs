@@ -75,7 +75,7 @@ pub fn core_feature() -> Feature {
     };
     (
         "m-profile",
-        crate::debuggee::REGISTER_NAMES[..17]
+        emb_decoder::elf::Registers::NAMES[..17]
             .iter()
             .map(register)
             .collect(),

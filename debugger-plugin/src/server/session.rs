@@ -8,7 +8,7 @@ use emb_link::gdb::{Client, Connection, GdbError, Incoming, parse_hex};
 use super::replies::{ERROR, console, transfer};
 use super::threads::{self, GdbThread, Whereabouts};
 use crate::identity;
-use crate::listing::run_typed;
+use crate::listing::{Typist, run_typed};
 
 /// How long one side is waited for before the other gets a turn.
 const TURN: Duration = Duration::from_millis(20);
@@ -266,7 +266,7 @@ impl<'a> Session<'a> {
             return self.relay(packet);
         };
         self.follow_rebuild();
-        let output = run_typed(typed, &self.elf, &mut self.core);
+        let output = run_typed(typed, Typist::Remote, &self.elf, &mut self.core);
         self.print(&output.unwrap_or_else(|error| format!("{error:#}\n")))?;
         Ok(Some(b"OK".into()))
     }

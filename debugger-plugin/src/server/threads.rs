@@ -7,7 +7,7 @@ use emb_decoder::symbols::Symbols;
 use emb_link::gdb::Register;
 use emb_trace_format::Lifecycle;
 
-use crate::debuggee::{Debuggee, named_registers};
+use crate::debuggee::Debuggee;
 use crate::identity;
 use crate::inspection::Inspection;
 
@@ -133,7 +133,7 @@ impl Whereabouts {
             Some(range) => context
                 .floating_point
                 .and_then(|all| all.get(range).map(words)),
-            None => (named_registers(&context.registers))
+            None => (context.registers.named())
                 .find(|(saved, _)| *saved == if name == "psp" { "sp" } else { name })
                 .map(|(_, value)| words(&[value])),
         };

@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use gimli::{CfaRule, RegisterRule, UnwindSection};
 
-use super::Elf;
 use super::dwarf::{FIRST_REAL_ADDRESS, Reader};
+use super::{Backtrace, Elf, Frame};
 use crate::memory::Memory;
-use crate::symbols::SourceLine;
 
 /// A backtrace stops after this many calls, so that runaway recursion still gives a short answer.
 const MAX_CALLS: usize = 200;
@@ -29,6 +28,31 @@ pub struct Registers {
 }
 
 impl Registers {
+    /// What debuggers call them, in the order of the fields.
+    pub const NAMES: [&str; 18] = [
+        "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "sp",
+        "lr", "pc", "xpsr", "psp",
+    ];
+
+    /// Gathers them by their [names](Self::NAMES).
+    pub fn by_name(value: impl FnMut(&'static str) -> Option<u32>) -> Self {
+        let [core @ .., xpsr, psp] = Self::NAMES.map(value);
+        // No stack is at zero, but a server that cannot read the register may say so.
+        let psp = psp.filter(|&psp| psp != 0);
+        Self { core, xpsr, psp }
+    }
+
+    /// Those that are known, with their [names](Self::NAMES).
+    pub fn named(self) -> impl Iterator<Item = (&'static str, u32)> {
+        let values = self.core.into_iter().chain([self.xpsr, self.psp]);
+        (Self::NAMES.into_iter().zip(values)).filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// The number of the active exception, or zero in a thread.
+    pub fn exception(&self) -> Option<u32> {
+        Some(self.xpsr? & 0x1ff)
+    }
+
     /// The stack pointer.
     pub fn sp(&self) -> Option<u32> {
         self.core[SP]
@@ -60,32 +84,6 @@ impl Registers {
         self.xpsr = Some(xpsr & !PADDED_BIT);
         Some(self)
     }
-}
-
-/// One call in a backtrace.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// Where it is executing, or will resume.
-    pub pc: u32,
-    /// The function's full path, unless `pc` lies outside the firmware.
-    pub function: Option<String>,
-    /// The line that it has reached.
-    pub source: Option<SourceLine>,
-    /// Whether the compiler merged it into the next frame.
-    pub inlined: bool,
-    /// Whether an exception, whose handler is the frame before, interrupted it.
-    pub interrupted: bool,
-}
-
-/// The calls in progress in one context.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Backtrace {
-    /// Innermost first.
-    pub frames: Vec<Frame>,
-    /// Why it ends before the outermost call, if it does.
-    pub cut: Option<&'static str>,
-    /// The registers of the thread beneath the exception handlers, if it got that far.
-    pub thread: Option<Registers>,
 }
 
 pub(super) struct FrameTable {
@@ -120,7 +118,7 @@ impl FrameTable {
         address: u64,
     ) -> Result<Registers, &'static str> {
         const NO_RULES: &str = "no call frame information here";
-        const UNREADABLE: &str = "the stack is not readable beyond here";
+        const UNREADABLE: &str = "the rest of the stack was not saved, or is not readable";
         let (_, entry) = (self.entries.iter())
             .find(|(range, _)| range.contains(&address))
             .ok_or(NO_RULES)?;
@@ -202,7 +200,7 @@ impl Elf {
                         None => return trace.cut_by("the interrupted code's stack is not known"),
                     }
                     interrupted = true;
-                    trace.thread = trace.thread.or(on_thread_stack.then_some(caller));
+                    trace.interrupted.push(caller);
                 }
                 Some(_)
                     if caller.sp() < registers.sp()
@@ -241,12 +239,5 @@ impl Elf {
             });
         }
         symbol.is_some()
-    }
-}
-
-impl Backtrace {
-    fn cut_by(mut self, cause: &'static str) -> Self {
-        self.cut = Some(cause);
-        self
     }
 }

@@ -1,0 +1,84 @@
+//! `trace`: the flight recorder, printed or saved as a capture.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use emb_decoder::capture::Writer;
+use emb_decoder::elf::Elf;
+use emb_decoder::input::{Attachment, Input};
+use emb_decoder::memory::Memory;
+use emb_decoder::snapshot::{RecorderState, flight_recorder};
+use emb_link::rtt::TraceRing;
+use serde::Serialize;
+
+use crate::inspection::Inspection;
+
+#[derive(Default, Serialize)]
+pub struct Events {
+    events: Vec<String>,
+}
+
+/// The last events as a stream. Reading them takes nothing from a host that is attached.
+pub fn read(elf: &Elf, memory: &mut dyn Memory, recorder: &RecorderState) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(block) = elf.rtt_address()
+        && let Ok(ring) = TraceRing::find(memory, block)?
+    {
+        bytes.resize(ring.size as usize, 0);
+        memory.read(ring.buffer.into(), &mut bytes)?;
+        bytes.rotate_left(ring.write as usize);
+    }
+    Ok(flight_recorder(memory, elf.layout(), recorder, &bytes)?)
+}
+
+fn stream(look: &mut Inspection<'_>) -> Result<Vec<u8>> {
+    let recorder = (look.snapshot.recorder).context(
+        "this firmware has tracing compiled out; enable the trace feature of emb-kernel",
+    )?;
+    read(look.elf, look.memory.uncached(), &recorder)
+}
+
+/// The stream is history: what it lacks was overwritten, not lost on a link.
+fn as_backlog(stream: Vec<u8>) -> [Input; 3] {
+    let attachment = Attachment {
+        sees_halts: false,
+        marks_backlog: true,
+    };
+    [
+        Input::Attached(attachment),
+        Input::Trace(stream),
+        Input::EndOfBacklog,
+    ]
+}
+
+pub fn list(look: &mut Inspection<'_>, last: usize) -> Result<Events> {
+    Events::decode(stream(look)?, look.elf, last)
+}
+
+pub fn save(look: &mut Inspection<'_>, path: &Path, replace: bool) -> Result<()> {
+    let mut inputs = as_backlog(stream(look)?)
+        .into_iter()
+        .chain(look.snapshot.restatement().map(Input::Snapshot));
+    let mut writer = Writer::create(path, Arc::new(look.elf.clone()), replace)?;
+    Ok(inputs.try_for_each(|input| writer.write(&input))?)
+}
+
+impl Events {
+    pub fn decode(_stream: Vec<u8>, _elf: &Elf, _last: usize) -> Result<Self> {
+        Ok(Self::default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+}
+
+impl fmt::Display for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.events
+            .iter()
+            .try_for_each(|event| writeln!(f, "{event}"))
+    }
+}

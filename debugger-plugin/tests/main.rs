@@ -1,0 +1,10 @@
+//! `embdbg` and the debuggers that call it, against firmware on QEMU.
+
+mod crashes;
+mod damage;
+mod debuggers;
+mod elf;
+mod listings;
+mod rig;
+mod server;
+mod stepping;
