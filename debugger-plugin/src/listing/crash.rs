@@ -143,7 +143,7 @@ impl fmt::Display for Crashed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.crash {
             None => writeln!(f, "no crash is recorded"),
-            Some(crash) if self.events.is_empty() => writeln!(f, "{crash}no events were recorded"),
+            Some(crash) if self.events.is_empty() => write!(f, "{crash}{}", self.events),
             Some(crash) => write!(f, "{crash}last events:\n{}", self.events),
         }
     }

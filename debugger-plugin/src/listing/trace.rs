@@ -8,16 +8,22 @@ use anyhow::{Context, Result};
 use emb_decoder::capture::Writer;
 use emb_decoder::elf::Elf;
 use emb_decoder::input::{Attachment, Input};
+use emb_decoder::listing::{Format, Lines};
 use emb_decoder::memory::Memory;
+use emb_decoder::session::Session;
 use emb_decoder::snapshot::{RecorderState, flight_recorder};
 use emb_link::rtt::TraceRing;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::inspection::Inspection;
 
 #[derive(Default, Serialize)]
 pub struct Events {
-    events: Vec<String>,
+    /// As `embtrace decode` prints them.
+    events: Vec<Value>,
+    #[serde(skip)]
+    lines: Vec<String>,
 }
 
 /// The last events as a stream. Reading them takes nothing from a host that is attached.
@@ -66,8 +72,29 @@ pub fn save(look: &mut Inspection<'_>, path: &Path, replace: bool) -> Result<()>
 }
 
 impl Events {
-    pub fn decode(_stream: Vec<u8>, _elf: &Elf, _last: usize) -> Result<Self> {
-        Ok(Self::default())
+    pub fn decode(stream: Vec<u8>, elf: &Elf, last: usize) -> Result<Self> {
+        if stream.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut session = Session::new(Arc::new(elf.clone()));
+        let mut forms = (Lines::new(Format::Text), Lines::new(Format::Json));
+        as_backlog(stream)
+            .iter()
+            .for_each(|input| session.feed(input, &mut forms));
+        // A reset can leave too little of the one stretch to decode, which is no reason to say nothing else.
+        let _ = session.finish(&mut forms);
+        let [lines, json] = [forms.0, forms.1].map(|form| {
+            let all = String::from_utf8_lossy(form.out.as_bytes());
+            all.lines()
+                .skip(all.lines().count().saturating_sub(last))
+                .map(String::from)
+                .collect::<Vec<_>>()
+        });
+        let events = json.iter().map(|line| serde_json::from_str(line));
+        Ok(Self {
+            events: events.collect::<Result<_, _>>()?,
+            lines,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,8 +104,9 @@ impl Events {
 
 impl fmt::Display for Events {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.events
-            .iter()
-            .try_for_each(|event| writeln!(f, "{event}"))
+        if self.is_empty() {
+            return writeln!(f, "no events were recorded");
+        }
+        self.lines.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
 }
