@@ -87,6 +87,11 @@ fn main() {
         )
         .unwrap();
     }
+    writeln!(
+        config,
+        "#[cfg(feature = \"trace\")]\npub(crate) const MOST_INTERRUPTS: usize = {most_interrupts};"
+    )
+    .unwrap();
     // VTOR wants a table aligned to its size, rounded up to a power of two.
     let alignment = ((16 + interrupts) * 4).next_power_of_two().max(256);
     writeln!(config, "#[cfg(all(target_os = \"none\", feature = \"trace\"))]\n#[repr(align({alignment}))]\npub(crate) struct VectorAlignment;").unwrap();

@@ -22,7 +22,9 @@ impl Callback {
         let invoke = |this: &Self, cx: Option<&Context>| {
             // SAFETY: this is the type that `function` had.
             let function = unsafe { mem::transmute::<*const (), fn(&Context)>(this.function) };
-            cx.map_or((), function);
+            if let Some(cx) = cx {
+                function(cx);
+            }
         };
         Self {
             function: function as *const (),
@@ -39,8 +41,10 @@ impl Callback {
             // SAFETY: this is the type that `function` had.
             let function =
                 unsafe { mem::transmute::<*const (), fn(&'static T, &Context)>(this.function) };
-            // SAFETY: `state` was a `&'static T`.
-            cx.map_or((), |cx| function(unsafe { &*this.state.cast() }, cx));
+            if let Some(cx) = cx {
+                // SAFETY: `state` was a `&'static T`.
+                function(unsafe { &*this.state.cast() }, cx);
+            }
         };
         Self {
             function: function as *const (),

@@ -5,7 +5,7 @@ use core::panic::Location;
 use emb_trace_format::Event;
 pub use emb_trace_format::FaultKind;
 
-use crate::lock::locked;
+use crate::lock::masked;
 use crate::trace::{self, Site};
 use crate::{Error, config, port};
 
@@ -21,7 +21,14 @@ pub struct Fault {
 /// Stops the system.
 #[cold]
 pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
-    locked(|lock| {
+    // Never unmasked again, so nothing runs between the event and the stop.
+    port::mask();
+    port::stop(record(kind, site))
+}
+
+/// Makes the fault the last event of the trace.
+pub(crate) fn record(kind: FaultKind, site: Site) -> Fault {
+    masked(|lock| {
         trace::record(lock, || Event::Fault {
             kind,
             address: 0,
@@ -29,10 +36,10 @@ pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
         });
         trace::seal(lock);
     });
-    port::stop(Fault {
+    Fault {
         kind,
         location: site.location(),
-    })
+    }
 }
 
 /// Faults in a checked build, and is `error` in a release build.

@@ -33,13 +33,11 @@
 #![cfg_attr(target_os = "none", no_std)]
 #![deny(unsafe_code)]
 
-#[macro_use]
-mod descriptor;
-
 mod bits;
 mod callback;
 pub mod config;
 mod context;
+mod descriptor;
 mod error;
 pub mod fault;
 mod kernel;
@@ -49,6 +47,8 @@ mod notify;
 mod object;
 mod port;
 mod ready;
+#[cfg(target_os = "none")]
+pub mod rtt;
 mod scheduler;
 mod semaphore;
 mod stack;
@@ -66,7 +66,7 @@ pub use emb_trace_format::descriptor::WorkState;
 pub use emb_trace_format::{Lifecycle, WaitMode};
 pub use error::{Error, Result};
 #[cfg(target_os = "none")]
-pub use port::cortex_m::{run, run_with_idle};
+pub use port::cortex_m::{run, run_with_idle, run_without_sleep};
 #[cfg(not(target_os = "none"))]
 pub use port::sim;
 pub use scheduler::SchedulerLock;

@@ -16,7 +16,7 @@ pub(crate) trait Node: Sized + 'static {
 /// A node's neighbours. `next` comes first, for debuggers, and is none outside a list.
 #[repr(C)]
 pub(crate) struct Links<T: 'static> {
-    next: Link<T>,
+    pub(crate) next: Link<T>,
     previous: Link<T>,
 }
 

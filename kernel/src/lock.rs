@@ -1,6 +1,7 @@
 //! The one lock, and the state that it guards.
 #![allow(unsafe_code)]
 
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::sync::atomic::{Ordering, compiler_fence};
 
@@ -35,7 +36,6 @@ pub(crate) fn masked<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
 }
 
 /// Like [`masked`], at the edge of a handler, where interrupts are known to be unmasked.
-#[cfg(feature = "trace")]
 #[inline(always)]
 pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
     port::mask_in_handler();
@@ -49,7 +49,7 @@ pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
 /// On the sim port its bytes are put back when a run ends, so `T` must not own anything.
 #[repr(C)]
 pub(crate) struct Shared<T> {
-    value: T,
+    value: UnsafeCell<T>,
     #[cfg(not(target_os = "none"))]
     saved: port::sim::Saved,
 }
@@ -60,7 +60,7 @@ unsafe impl<T: Send> Sync for Shared<T> {}
 impl<T: 'static> Shared<T> {
     pub(crate) const fn new(value: T) -> Self {
         Self {
-            value,
+            value: UnsafeCell::new(value),
             #[cfg(not(target_os = "none"))]
             saved: port::sim::Saved::new(),
         }
@@ -84,6 +84,7 @@ impl<T: 'static> Shared<T> {
     fn value(&'static self) -> &'static T {
         #[cfg(not(target_os = "none"))]
         self.saved.save(&self.value);
-        &self.value
+        // SAFETY: only the sim port writes it as a whole, when the run that could reach it has ended.
+        unsafe { &*self.value.get() }
     }
 }

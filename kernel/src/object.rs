@@ -130,7 +130,7 @@ impl Object {
 
     #[inline(never)]
     fn signal(&'static self, lock: Locked<'_>, thread: &'static Thread, site: Site) {
-        let bit = self.state(lock).bound_bit.get().into();
+        let bit = u32::from(self.state(lock).bound_bit.get());
         let outcome = thread.deliver(lock, 1 << bit, Some(self), site);
         trace::record(lock, || Event::BindSignal {
             object: self.id(lock),

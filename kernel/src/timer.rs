@@ -220,7 +220,7 @@ impl Expire for Timer {
     }
 
     #[cfg(feature = "trace")]
-    fn as_timer(&'static self) -> Option<&'static Timer> {
-        Some(self)
+    fn restate(&'static self, lock: Locked<'_>) {
+        trace::restate_timer(lock, self);
     }
 }

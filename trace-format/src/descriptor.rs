@@ -282,7 +282,8 @@ table! {
         /// Its array of setters, one for each application bit. Valid for the pending bits.
         ThreadSetters,
 
-        /// The id of the exception, item or thread that set the bit; zero if unknown.
+        /// The id of the exception, item or thread that set the bit. Zero means `main`, before the
+        /// scheduler started, and all ones that the setter is unknown.
         SetterContext,
         /// The id of the bound object through which it did.
         SetterVia,

@@ -126,6 +126,9 @@ fn longer_and_shorter_sections_of_other_releases_are_read() {
         let record = Record::parse(memory.as_flattened()).unwrap();
         let line = if stored_words == 2 { 0 } else { SUMMARY.line };
         assert_eq!(record.summary().build_id, SUMMARY.build_id);
-        assert_eq!((record.summary().line, record.message()), (line, Some(MESSAGE)));
+        assert_eq!(
+            (record.summary().line, record.message()),
+            (line, Some(MESSAGE))
+        );
     }
 }

@@ -118,9 +118,12 @@ impl Layout {
         )
     }
 
-    /// The address of an object.
+    /// The address of an object. On the sim port it can lie below the base.
     pub fn address(&self, id: ObjectId) -> u64 {
-        self.offset_from(Pointer::ObjectBase, u64::from(id.0) << ObjectId::SHIFT)
+        self.offset_from(
+            Pointer::ObjectBase,
+            (i64::from(id.0.cast_signed()) << ObjectId::SHIFT).cast_unsigned(),
+        )
     }
 
     /// The address of the location or label with this id.

@@ -108,7 +108,7 @@ macro_rules! __rtt {
 macro_rules! __rtt_timestamp {
     (off) => {};
     (on) => {
-        defmt::timestamp!("{=u64}", $crate::trace::ticks());
+        defmt::timestamp!("{=u64}", $crate::time::stamp());
         /// Tells the host that timestamps are the trace's ticks. The section is never loaded.
         #[used]
         #[unsafe(no_mangle)]

@@ -28,6 +28,10 @@ pub trait Clock {
     /// With it, a debugger can tell ages exactly.
     const COUNTER_ADDRESS: Option<u32> = None;
 
+    /// The clock is SysTick, whose handler records only the interrupts in which something is due.
+    #[doc(hidden)]
+    const IS_SYSTICK: bool = false;
+
     /// Starts the counter, and enables the alarm's interrupt.
     fn start();
     /// The counter, which counts up.
@@ -42,6 +46,7 @@ pub trait Clock {
 #[repr(C)]
 pub struct Driver {
     pub(crate) info: ClockInfo,
+    pub(crate) is_systick: bool,
     mask: u32,
     /// Kernel ticks in a count, as a fraction in its lowest terms.
     ticks: u32,
@@ -98,6 +103,7 @@ impl Driver {
                 tick_ns: TICK_NS,
                 counter_address,
             },
+            is_systick: C::IS_SYSTICK,
             mask: u32::MAX >> (32 - C::BITS),
             ticks: (second / divisor) as u32,
             counts: (counts / divisor) as u32,

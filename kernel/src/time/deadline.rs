@@ -14,11 +14,9 @@ use crate::{Timer, trace};
 pub(crate) trait Expire: Sync {
     /// The deadline has passed, and is disarmed. Returns a timer to call once the lock is released.
     fn expire(&'static self, lock: Locked<'_>, now: Instant) -> Option<&'static Timer>;
-    /// The owner, if it is a timer.
+    /// States the owner in the trace, if it is a timer.
     #[cfg(feature = "trace")]
-    fn as_timer(&'static self) -> Option<&'static Timer> {
-        None
-    }
+    fn restate(&'static self, _: Locked<'_>) {}
 }
 
 #[repr(transparent)]

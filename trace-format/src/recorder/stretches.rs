@@ -46,6 +46,8 @@ choices! {
 pub(super) struct Stretch<'r> {
     output: Cell<Output>,
     frozen: Cell<bool>,
+    /// The ring has missed something since [`Recorder::take_gap`].
+    gap: Cell<bool>,
     /// The offset at which the open stretch began, and how long it may get.
     start: Cell<u32>,
     capacity: Cell<u32>,
@@ -63,6 +65,7 @@ impl Stretch<'_> {
         Self {
             output: Cell::new(Output::Sealed),
             frozen: Cell::new(false),
+            gap: Cell::new(false),
             start: Cell::new(0),
             capacity: Cell::new(0),
             synced_count: Cell::new(0),
@@ -116,6 +119,16 @@ impl<'r> Recorder<'r> {
     /// Where events go now.
     pub fn output(&self) -> Output {
         self.stretch.output.get()
+    }
+
+    /// Whether the ring has missed a record, or the classes have changed, since [`Self::take_gap`].
+    pub fn has_gap(&self) -> bool {
+        self.stretch.gap.get()
+    }
+
+    /// Returns [`Self::has_gap`], and starts to watch afresh.
+    pub fn take_gap(&self) -> bool {
+        self.stretch.gap.replace(self.output() == Output::Spill)
     }
 
     /// What [`Self::start`] was given.
@@ -233,6 +246,7 @@ impl<'r> Recorder<'r> {
         let wanted = S::CLASSES.without(request).completed();
         if wanted != self.classes::<S>() {
             self.seal(now);
+            self.stretch.gap.set(true);
             // Exits are about to go unrecorded, or entries have, so no handler counts as traced.
             let exception = if wanted.contains(Classes::INTERRUPT) {
                 self.traced_exception().0
@@ -290,6 +304,7 @@ impl<'r> Recorder<'r> {
                 return Some(capacity.min(ring.free(write).max(FRAME_BYTES + bytes)) - FRAME_BYTES);
             }
         }
+        stretch.gap.set(true);
         if !may_spill {
             return None;
         }

@@ -1,0 +1,74 @@
+//! Masking interrupts, and asking for a switch.
+
+use core::arch::asm;
+
+use crate::fault::Fault;
+
+pub(super) const ICSR: *mut u32 = 0xe000_ed04_usize as _;
+const PEND_SWITCH: u32 = 1 << 28;
+
+/// Cores without a cache or a merging store buffer show a probe their stores in program order.
+#[cfg(feature = "trace")]
+pub(crate) const STORES_IN_ORDER: bool = cfg!(not(any(emb_mainline_extras, emb_v8m)));
+
+/// What the mask was.
+pub(crate) struct Mask(u32);
+
+#[inline(always)]
+pub(crate) fn mask() -> Mask {
+    let before;
+    // SAFETY: masking breaks nothing. With no `nomem`, accesses cannot move across it.
+    unsafe {
+        asm!("mrs {}, primask", "cpsid i", out(reg) before, options(nostack, preserves_flags))
+    };
+    Mask(before)
+}
+
+#[inline(always)]
+pub(crate) fn restore(before: Mask) {
+    // SAFETY: it ends the section that `mask` began.
+    unsafe { asm!("msr primask, {}", in(reg) before.0, options(nostack, preserves_flags)) };
+}
+
+#[inline(always)]
+pub(crate) fn mask_in_handler() {
+    // SAFETY: as in `mask`.
+    unsafe { asm!("cpsid i", options(nostack, preserves_flags)) };
+}
+
+#[inline(always)]
+pub(crate) fn unmask_in_handler() {
+    // SAFETY: the exception could not have been taken inside anyone's masked section.
+    unsafe { asm!("cpsie i", options(nostack, preserves_flags)) };
+}
+
+/// The number of the active exception, or zero in a thread.
+#[inline(always)]
+pub(crate) fn exception() -> u32 {
+    let number;
+    // SAFETY: it only reads a register.
+    unsafe {
+        asm!("mrs {}, ipsr", out(reg) number, options(pure, nomem, nostack, preserves_flags))
+    };
+    number
+}
+
+#[inline(always)]
+pub(crate) fn request_switch() {
+    // SAFETY: the register exists on every Cortex-M, and zeros in its other bits do nothing.
+    unsafe { ICSR.write_volatile(PEND_SWITCH) };
+}
+
+/// Makes sure that a switch which was asked for, and is not masked, comes before the next instruction.
+#[inline(always)]
+pub(crate) fn await_switch() {
+    // SAFETY: barriers change no state. Other threads run here, hence no `nomem`.
+    unsafe { asm!("dsb", "isb", options(nostack, preserves_flags)) };
+}
+
+pub(crate) fn stop(_: Fault) -> ! {
+    mask_in_handler();
+    loop {
+        cortex_m::asm::nop();
+    }
+}

@@ -1,0 +1,97 @@
+//! What the linker knows: where things are, and which clock the firmware chose.
+
+use core::panic::Location;
+use core::ptr;
+
+use emb_trace_format::descriptor::Pointer;
+use emb_trace_format::{Label, ObjectId, SiteId};
+
+use crate::time::Driver;
+
+// All but the clock come from cortex-m-rt's linker script.
+unsafe extern "C" {
+    static __stext: u32;
+    static __etext: u32;
+    static __srodata: u32;
+    static __erodata: u32;
+    static __sidata: u32;
+    static __sdata: u32;
+    static __edata: u32;
+}
+
+unsafe extern "Rust" {
+    #[link_name = "emb_needs_a_clock__add_emb_systick_or_emb_clock_to_your_firmware"]
+    safe static CLOCK: Driver;
+}
+
+#[inline(always)]
+pub(crate) fn clock() -> &'static Driver {
+    &CLOCK
+}
+
+/// The rows of the descriptor's pointer table that depend on the port.
+pub(crate) const fn pointer(row: Pointer) -> *const () {
+    const BELOW_OBJECTS: usize = (ObjectId::FIRST_OBJECT << ObjectId::SHIFT) as usize;
+    match row {
+        Pointer::Clock => (&raw const CLOCK).cast(),
+        // The kernel's own statics align the section to 8.
+        Pointer::ObjectBase => (&raw const __sdata).wrapping_byte_sub(BELOW_OBJECTS),
+        Pointer::SiteBase => (&raw const __srodata).wrapping_sub(1),
+        Pointer::CodeStart => &raw const __stext,
+        Pointer::CodeEnd => &raw const __etext,
+        Pointer::ConstantsStart => &raw const __srodata,
+        Pointer::ConstantsEnd => &raw const __erodata,
+        Pointer::DataImage => &raw const __sidata,
+        Pointer::DataStart => &raw const __sdata,
+        Pointer::DataEnd => &raw const __edata,
+        _ => ptr::null(),
+    }
+    .cast()
+}
+
+#[inline(always)]
+pub(crate) fn site_id(location: &'static Location<'static>, base: *const ()) -> u32 {
+    (ptr::from_ref(location).addr().wrapping_sub(base.addr()) >> SiteId::SHIFT) as u32
+}
+
+#[inline(always)]
+pub(crate) fn label_id(label: &'static Label, base: *const ()) -> u32 {
+    (ptr::from_ref(label).addr().wrapping_sub(base.addr()) >> SiteId::SHIFT) as u32
+}
+
+/// The checksum of the code, the constants and the initial values of variables.
+#[cfg_attr(not(feature = "trace"), allow(dead_code))]
+pub(crate) fn build_id() -> u32 {
+    #[inline(never)]
+    fn add(mut sum: u32, start: *const u32, bytes: usize) -> u32 {
+        for word in 0..bytes / 4 {
+            // SAFETY: the linker script aligns each range to 4, and all of it is in the image.
+            sum = emb_trace_format::checksum(sum, unsafe {
+                start.wrapping_add(word).read_volatile()
+            });
+        }
+        sum
+    }
+    let bytes = |start: *const u32, end: *const u32| end.addr() - start.addr();
+    let (code, constants) = (&raw const __stext, &raw const __srodata);
+    let sum = emb_trace_format::stretch::CHECKSUM_SEED;
+    let sum = add(sum, code, bytes(code, &raw const __etext));
+    let sum = add(sum, constants, bytes(constants, &raw const __erodata));
+    add(
+        sum,
+        &raw const __sidata,
+        bytes(&raw const __sdata, &raw const __edata),
+    )
+}
+
+/// Counts this boot, in RAM that start-up leaves alone. After power-up the count starts anywhere.
+#[cfg(feature = "trace")]
+pub(crate) fn next_boot() -> u16 {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    #[unsafe(link_section = ".uninit.emb.boots")]
+    static BOOTS: AtomicU32 = AtomicU32::new(0);
+    // SAFETY: it is a valid word whatever it holds. The read is volatile, because it is not what the source says.
+    let boot = unsafe { BOOTS.as_ptr().read_volatile() }.wrapping_add(1);
+    BOOTS.store(boot, Relaxed);
+    boot as u16
+}

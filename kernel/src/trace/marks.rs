@@ -1,0 +1,119 @@
+//! The application's own events: spans and values.
+
+use emb_trace_format::{Classes, Event, Label, LabelId};
+
+use super::{COMPILED, ids, record};
+use crate::lock::masked;
+use crate::port;
+
+/// A stretch of the application's code, which ends when this is dropped. See [`span!`](crate::span!).
+#[must_use = "the span ends when this is dropped"]
+pub struct Span(&'static Label);
+
+impl Span {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn begin(label: &'static Label) -> Self {
+        mark(label, |label| Event::SpanBegin { label });
+        Self(label)
+    }
+}
+
+impl Drop for Span {
+    #[inline(always)]
+    fn drop(&mut self) {
+        mark(self.0, |label| Event::SpanEnd { label });
+    }
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn value(label: &'static Label, value: i32) {
+    mark(label, |label| Event::Value { label, value });
+}
+
+#[inline(always)]
+fn mark(label: &'static Label, event: impl FnOnce(LabelId) -> Event) {
+    if COMPILED.contains(Classes::USER) {
+        masked(|lock| {
+            record(lock, || {
+                event(LabelId(port::label_id(label, ids::bases(lock).site)))
+            });
+        });
+    }
+}
+
+/// Marks the rest of the scope in the trace, under a name. Any context may do so.
+///
+/// ```
+/// # let _sim = emb::sim::Sim::new();
+/// let _span = emb::span!("filter");
+/// ```
+#[macro_export]
+macro_rules! span {
+    ($name:literal) => {
+        $crate::trace::Span::begin($crate::__label!($name))
+    };
+}
+
+/// Puts a named `i32` in the trace. Any context may do so.
+///
+/// ```
+/// # let _sim = emb::sim::Sim::new();
+/// emb::value!("battery_mv", 3_300);
+/// ```
+#[macro_export]
+macro_rules! value {
+    ($name:literal, $value:expr) => {
+        $crate::trace::value($crate::__label!($name), $value)
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __label {
+    ($name:literal) => {{
+        static LABEL: $crate::trace::Label<[u8; $name.len()]> = $crate::trace::Label::new($name);
+        &LABEL
+    }};
+}
+
+/// Records a kernel event without the operation that raises it, so that its cost can be measured.
+pub mod benchmark {
+    use emb_trace_format::{BitMask, Event, SetOutcome, Ticks};
+
+    use crate::lock::masked;
+    use crate::trace::{Site, Traced, record};
+    use crate::{Bits, Thread, Work, WorkQueue};
+
+    /// The event of [`Thread::notify`].
+    #[inline(always)]
+    #[track_caller]
+    pub fn notify_set(target: &'static Thread, bits: Bits, woke: bool) {
+        let site = Site::caller();
+        masked(|lock| {
+            record(lock, || Event::NotifySet {
+                target: target.id(lock),
+                bits: BitMask(bits.mask()),
+                site: site.id(lock),
+                outcome: if woke {
+                    SetOutcome::Woke
+                } else {
+                    SetOutcome::Pending
+                },
+            });
+        });
+    }
+
+    /// The event of a handler that starts late.
+    #[inline(always)]
+    pub fn work_start(item: &'static Work, queue: &'static WorkQueue, latency: u32) {
+        masked(|lock| {
+            record(lock, || Event::WorkStart {
+                item: item.id(lock),
+                queue: queue.id(lock),
+                latency: Ticks(latency.into()),
+            });
+        });
+    }
+}

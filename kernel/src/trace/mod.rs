@@ -1,0 +1,64 @@
+//! The kernel's trace: what it records, and what an application can add.
+//!
+//! Without the `trace` feature, everything here compiles to nothing.
+
+mod ids;
+mod marks;
+
+#[cfg(not(feature = "trace"))]
+mod absent;
+#[cfg(not(feature = "trace"))]
+pub(crate) use absent::*;
+
+#[cfg(feature = "trace")]
+mod restate;
+#[cfg(feature = "trace")]
+mod service;
+#[cfg(feature = "trace")]
+mod setters;
+#[cfg(feature = "trace")]
+mod tracer;
+#[cfg(feature = "trace")]
+pub use tracer::attach;
+#[cfg(feature = "trace")]
+pub(crate) use {
+    restate::{deadline_leaves, restate_timer},
+    service::*,
+    setters::*,
+    tracer::*,
+};
+
+pub use emb_trace_format::Classes;
+#[doc(hidden)]
+pub use emb_trace_format::Label;
+pub(crate) use ids::{Site, Traced};
+#[doc(hidden)]
+pub use marks::benchmark;
+pub use marks::{Span, value};
+
+/// The classes of event that this build can record.
+pub const COMPILED: Classes = if cfg!(feature = "trace") {
+    Classes::ALL.without(crate::config::TRACE_CLASSES_LEFT_OUT)
+} else {
+    Classes::NONE
+};
+
+/// Records only `classes` from now on, and [`Classes::THREAD`] if any other is on.
+/// The tools show the rest as not recorded.
+pub fn set_classes(classes: Classes) {
+    #[cfg(feature = "trace")]
+    crate::lock::masked(|lock| tracer(lock).recorder.set_classes(classes));
+    let _ = classes;
+}
+
+/// Runs the body of an interrupt handler, and records its entry and exit unless something already does.
+#[inline(always)]
+pub fn interrupt(handler: impl FnOnce()) {
+    #[cfg(feature = "trace")]
+    let entered = crate::lock::masked(enter_once);
+    handler();
+    #[cfg(feature = "trace")]
+    if let Some(entered) = entered {
+        crate::lock::masked(|lock| entered.exit(lock));
+    }
+}

@@ -1,0 +1,155 @@
+//! Seals the trace soon after a burst, and restates the kernel's state while a reader listens.
+//!
+//! The work runs in the switch exception, after the clock's handler has recorded its exit. So the
+//! seal comes last, and a quiet target goes back to sleep with nothing left to do.
+
+use core::cell::Cell;
+use core::ptr;
+
+use super::restate::{self, Progress, Step};
+use super::{enter, seal, tracer};
+use crate::kernel::kernel;
+use crate::lock::{Locked, masked};
+use crate::time::{Duration, Instant, clock};
+use crate::{port, ready};
+
+/// From opening a stretch to sealing it. A round of restatement begins after every second one.
+const SEAL_DELAY: Duration = Duration::from_millis(100);
+/// Between two slices of a round; and between tries while the ring has no room.
+const SLICE_DELAY: Duration = Duration::from_millis(1);
+const ROOM_DELAY: Duration = Duration::from_millis(10);
+const STEPS_IN_A_SLICE: u32 = 8;
+/// How long a reader may leave the ring alone before it counts as gone.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Service {
+    /// The switch exception has been asked to call [`serve`].
+    wanted: Cell<bool>,
+    scheduled: Cell<bool>,
+    /// A round should begin at the next turn.
+    round_is_next: Cell<bool>,
+    /// The ring's read offset when it was last seen to move.
+    read_offset: Cell<u32>,
+    pub(super) step: Cell<Option<Step>>,
+    due: Cell<Instant>,
+    reader_gone_at: Cell<Instant>,
+}
+
+impl Service {
+    pub(super) const fn new() -> Self {
+        Self {
+            wanted: Cell::new(false),
+            scheduled: Cell::new(false),
+            round_is_next: Cell::new(true),
+            read_offset: Cell::new(0),
+            step: Cell::new(None),
+            due: Cell::new(Instant::BOOT),
+            reader_gone_at: Cell::new(Instant::BOOT),
+        }
+    }
+
+    fn has_reader(&self, lock: Locked<'_>, now: Instant) -> bool {
+        let offset = tracer(lock).recorder.read_offset().unwrap_or(0);
+        if self.read_offset.replace(offset) != offset {
+            self.reader_gone_at.set(now + PATIENCE);
+        }
+        // The upper bound rejects a moment so old that 32-bit time has wrapped past it.
+        let left = self.reader_gone_at.get() - now;
+        left > Duration::ZERO && left <= PATIENCE
+    }
+}
+
+fn service(lock: Locked<'_>) -> &Service {
+    &tracer(lock).service
+}
+
+/// A stretch was opened.
+pub(super) fn schedule(lock: Locked<'_>) {
+    if !service(lock).scheduled.get() && !service(lock).wanted.get() {
+        schedule_in(lock, SEAL_DELAY);
+    }
+}
+
+fn schedule_in(lock: Locked<'_>, delay: Duration) {
+    service(lock).scheduled.set(true);
+    service(lock).due.set(clock::now(lock) + delay);
+    clock::set_alarm(lock);
+}
+
+pub(crate) fn service_due(lock: Locked<'_>) -> Option<Instant> {
+    let service = service(lock);
+    service.scheduled.get().then(|| service.due.get())
+}
+
+/// The clock's handler has done its own work.
+pub(crate) fn alarm(lock: Locked<'_>, now: Instant) {
+    if service_due(lock).is_some_and(|due| due <= now) {
+        service(lock).scheduled.set(false);
+        if kernel(lock).started.get() {
+            service(lock).wanted.set(true);
+            port::request_switch();
+        } else {
+            seal(lock);
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn wants_service(lock: Locked<'_>) -> bool {
+    service(lock).wanted.get()
+}
+
+/// One turn. The switch exception calls it, with interrupts unmasked.
+#[cold]
+#[inline(never)]
+pub(crate) fn serve() {
+    let (entered, listening) = masked(|lock| {
+        let service = service(lock);
+        let entered = enter(lock, port::exception());
+        let listening = service.has_reader(lock, clock::now(lock));
+        // A round with a gap in it is no use to the reader.
+        if tracer(lock).recorder.take_gap() || !listening {
+            service.step.set(None);
+            service.round_is_next.set(true);
+        }
+        if service.step.get().is_none() && listening {
+            let begins = service.round_is_next.get();
+            service.round_is_next.set(!begins);
+            service.step.set(begins.then_some(Step::Begin));
+        }
+        (entered, listening)
+    });
+    let progress = slice();
+    masked(|lock| {
+        if let Some(entered) = entered {
+            entered.exit(lock);
+        }
+        let delay = match progress {
+            Progress::Made => Some(SLICE_DELAY),
+            Progress::NoRoom => Some(ROOM_DELAY),
+            Progress::Finished if !tracer(lock).recorder.has_gap() => None,
+            Progress::Finished | Progress::NoRound => listening.then_some(SEAL_DELAY),
+        };
+        // Sealing each slice would cost more bytes than the slice has.
+        if progress != Progress::Made {
+            seal(lock);
+        }
+        service(lock).wanted.set(false);
+        if let Some(delay) = delay {
+            schedule_in(lock, delay);
+        }
+    });
+}
+
+/// A few steps of the round, or only one if a thread is waiting for the switch.
+fn slice() -> Progress {
+    for _ in 0..STEPS_IN_A_SLICE {
+        let progress = restate::step();
+        if progress != Progress::Made
+            || masked(|lock| !ptr::eq(ready::top(lock), kernel(lock).current.get()))
+        {
+            return progress;
+        }
+    }
+    Progress::Made
+}

@@ -1,0 +1,191 @@
+//! Joins the recorder to the kernel: its clock, its lock and who is running.
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::ptr;
+
+use emb_trace_format::recorder::{Identity, Recorder, Ring, Source, Spill};
+use emb_trace_format::{Classes, Event, ObjectId};
+
+use super::ids::Bases;
+use super::service::Service;
+use super::{COMPILED, Traced};
+use crate::kernel::{self, kernel};
+use crate::lock::{Locked, masked};
+use crate::thread::IDLE;
+use crate::time::clock::Stamp;
+use crate::{Thread, config, port, time};
+
+pub(crate) static SPILL: Spill<[core::sync::atomic::AtomicU32; config::SPILL_BYTES / 4]> =
+    Spill::new();
+
+#[repr(C)]
+pub(crate) struct Tracer {
+    pub(crate) recorder: Recorder<'static>,
+    pub(super) bases: Cell<Bases>,
+    /// The running thread, as the events so far tell it. A block names its successor before the switch.
+    announced: Cell<&'static Thread>,
+    pub(super) service: Service,
+}
+
+// SAFETY: the bases are only subtracted from addresses, never followed.
+unsafe impl Send for Bases {}
+
+impl Tracer {
+    pub(crate) const fn new() -> Self {
+        Self {
+            recorder: Recorder::new(),
+            bases: Cell::new(Bases::LINKED),
+            announced: Cell::new(&IDLE),
+            service: Service::new(),
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn tracer(lock: Locked<'_>) -> &Tracer {
+    &kernel(lock).trace
+}
+
+#[inline(always)]
+pub(crate) fn counter(lock: Locked<'_>) -> u32 {
+    kernel(lock).time.trace_counter()
+}
+
+impl Source for Locked<'_> {
+    const CLASSES: Classes = COMPILED;
+    const STORES_IN_ORDER: bool = port::STORES_IN_ORDER;
+
+    fn time(self, then: u32) -> u64 {
+        // The timebase may have moved past `then` since it was read.
+        let now = counter(self);
+        kernel(self).time.stamp_at(now) - u64::from(now.wrapping_sub(then))
+    }
+
+    #[inline(always)]
+    fn exception(self) -> u32 {
+        port::exception()
+    }
+
+    fn thread(self) -> ObjectId {
+        let started = kernel(self).started.get();
+        started.then(|| tracer(self).announced.get()).id(self)
+    }
+
+    fn opened(self) {
+        super::service::schedule(self);
+    }
+}
+
+pub(crate) fn start(lock: Locked<'_>) {
+    let identity = Identity {
+        build_id: port::build_id(),
+        hz: time::stamp_hz(),
+        boot: port::next_boot(),
+        simulated: cfg!(not(target_os = "none")),
+    };
+    tracer(lock).recorder.start(identity, &SPILL);
+    port::trace_interrupts();
+}
+
+/// Sends the trace through `ring`, and starts the clock. Earlier events stay in the flight recorder.
+pub fn attach(ring: Ring<'static>) {
+    masked(|lock| {
+        kernel::boot(lock);
+        tracer(lock).recorder.attach(counter(lock), ring);
+    });
+}
+
+#[inline(always)]
+fn write(lock: Locked<'_>, counter: u32, event: Event) -> bool {
+    tracer(lock).recorder.record(lock, counter, event)
+}
+
+#[inline(always)]
+fn write_now(lock: Locked<'_>, event: Event) -> bool {
+    COMPILED.contains(event.class()) && write(lock, counter(lock), event)
+}
+
+#[inline(always)]
+pub(crate) fn record(lock: Locked<'_>, event: impl FnOnce() -> Event) {
+    write_now(lock, event());
+}
+
+/// Records an event at `now`, which was read in this same section with nothing recorded since.
+#[inline(always)]
+pub(crate) fn record_at(lock: Locked<'_>, now: Stamp, event: impl FnOnce() -> Event) {
+    write(lock, now.counter, event());
+}
+
+/// Records an event which also says that `next` runs, so that the switch needs none.
+#[inline(always)]
+pub(crate) fn record_with_switch(
+    lock: Locked<'_>,
+    next: &'static Thread,
+    event: impl FnOnce(ObjectId) -> Event,
+) {
+    if write_now(lock, event(next.id(lock))) {
+        tracer(lock).announced.set(next);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn record_with_switch_at(
+    lock: Locked<'_>,
+    now: Stamp,
+    next: &'static Thread,
+    event: impl FnOnce(ObjectId) -> Event,
+) {
+    if write(lock, now.counter, event(next.id(lock))) {
+        tracer(lock).announced.set(next);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn switch(lock: Locked<'_>, next: &'static Thread) {
+    if !ptr::eq(tracer(lock).announced.get(), next) {
+        let thread = next.id(lock);
+        write_now(lock, Event::Switch { thread });
+        tracer(lock).announced.set(next);
+    }
+}
+
+/// A handler whose entry was recorded, and the traced one that it interrupted.
+pub(crate) struct Entered(ObjectId);
+
+/// Records the entry to the handler of `exception`, unless its class is off.
+#[inline(always)]
+pub(crate) fn enter(lock: Locked<'_>, exception: u32) -> Option<Entered> {
+    let (beneath, exception) = (
+        tracer(lock).recorder.traced_exception(),
+        ObjectId(exception),
+    );
+    write_now(lock, Event::IsrEnter { exception }).then_some(Entered(beneath))
+}
+
+/// Like [`enter`], for a handler that the vector trampoline may have called.
+#[inline(always)]
+pub(crate) fn enter_once(lock: Locked<'_>) -> Option<Entered> {
+    let exception = port::exception();
+    if tracer(lock).recorder.traced_exception().0 == exception || exception == 0 {
+        return None;
+    }
+    enter(lock, exception)
+}
+
+impl Entered {
+    #[inline(always)]
+    pub(crate) fn exit(self, lock: Locked<'_>) {
+        write_now(lock, Event::IsrExit { resumed: self.0 });
+    }
+}
+
+/// Lets a reader trust everything recorded so far.
+pub(crate) fn seal(lock: Locked<'_>) {
+    tracer(lock).recorder.seal(counter(lock));
+}
+
+/// Called at least twice for each wrap of the counter.
+pub(crate) fn clock_checked(lock: Locked<'_>) {
+    tracer(lock).recorder.seal_if_idle(counter(lock));
+}

@@ -1,0 +1,29 @@
+//! Writes the linker scripts for the QEMU machine that has this target's core.
+
+use std::{env, fs, path::PathBuf};
+
+const INTERRUPTS: [&str; 7] = ["TIMER", "UART0", "SPI0", "ADC", "DMA", "GPIO", "RADIO"];
+
+fn main() {
+    let target = env::var("TARGET").expect("cargo sets TARGET");
+    let (machine, flash, ram) = match target.split('-').next() {
+        Some("thumbv6m") => ("microbit", "0, LENGTH = 256K", "0x20000000, LENGTH = 16K"),
+        Some("thumbv8m.main") => (
+            "an505",
+            "0x10000000, LENGTH = 4M",
+            "0x38000000, LENGTH = 2M",
+        ),
+        _ => ("an385", "0, LENGTH = 4M", "0x20000000, LENGTH = 4M"),
+    };
+    let memory = format!("MEMORY {{\n  FLASH : ORIGIN = {flash}\n  RAM : ORIGIN = {ram}\n}}\n");
+    let device = INTERRUPTS.map(|name| format!("PROVIDE({name} = DefaultHandler);\n"));
+    let out = PathBuf::from(env::var("OUT_DIR").expect("cargo sets OUT_DIR"));
+    fs::write(out.join("memory.x"), memory).expect("OUT_DIR is writable");
+    fs::write(out.join("device.x"), device.concat()).expect("OUT_DIR is writable");
+    println!("cargo::rustc-link-search={}", out.display());
+    println!("cargo::rustc-link-arg=-Tlink.x");
+    println!("cargo::rustc-link-arg=-Tdefmt.x");
+    println!("cargo::rustc-check-cfg=cfg(machine, values(\"microbit\", \"an385\", \"an505\"))");
+    println!("cargo::rustc-cfg=machine=\"{machine}\"");
+    println!("cargo::rerun-if-changed=build.rs");
+}

@@ -1,0 +1,42 @@
+//! Board support for the four QEMU machines. The target decides which; mps2-an386 counts as an385.
+//!
+//! A binary calls [`clock!`] (or `emb::systick!`) and [`exit_on_panic!`], and ends `main` with
+//! `emb::run_without_sleep()`, because QEMU's instruction clock loses ticks in sleep.
+#![no_std]
+
+mod clock;
+mod interrupts;
+
+pub use clock::{BoardClock, HZ, on_timer, spin};
+pub use interrupts::Interrupt;
+/// The name that `#[emb::interrupt]` looks for.
+pub use interrupts::Interrupt as interrupt;
+pub use semihosting::{self, print, println, process::exit};
+
+/// Runs the kernel on the board's tickless clock.
+#[macro_export]
+macro_rules! clock {
+    () => {
+        ::emb::clock!($crate::BoardClock);
+        const _: () = {
+            use $crate::interrupt;
+            #[::emb::interrupt]
+            fn TIMER() {
+                $crate::on_timer();
+            }
+        };
+    };
+}
+
+/// Makes a panic print its message, and end QEMU with status 101.
+#[macro_export]
+macro_rules! exit_on_panic {
+    () => {
+        #[panic_handler]
+        fn panic(info: &::core::panic::PanicInfo) -> ! {
+            ::cortex_m::interrupt::disable();
+            $crate::println!("{info}");
+            $crate::exit(101)
+        }
+    };
+}
