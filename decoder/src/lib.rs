@@ -2,13 +2,18 @@
 #![forbid(unsafe_code)]
 
 pub mod capture;
+pub mod check;
 pub mod crash;
+pub mod diff;
 pub mod elf;
+pub mod figure;
 pub mod histogram;
 pub mod input;
+pub mod lint;
 pub mod listing;
 pub mod memory;
 pub mod model;
+pub mod names;
 pub mod session;
 pub mod snapshot;
 pub mod stats;
@@ -17,3 +22,4 @@ pub mod symbols;
 pub mod table;
 pub mod units;
 pub mod who;
+pub mod why;

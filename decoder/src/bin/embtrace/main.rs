@@ -1,12 +1,16 @@
 //! `embtrace`: answers from a recorded trace.
 #![forbid(unsafe_code)]
 
+mod check;
 mod decode;
+mod diff;
+mod lint;
 mod output;
 mod select;
 mod source;
 mod stats;
 mod who;
+mod why;
 
 use std::process::ExitCode;
 
@@ -25,6 +29,14 @@ enum Command {
     Stats(stats::Arguments),
     /// Show who set each notification bit, and what consumed it
     Who(who::Arguments),
+    /// Split the worst latencies into their causes
+    Why(why::Arguments),
+    /// Find mistakes in the use of bits, queues and locks
+    Lint(lint::Arguments),
+    /// Hold a capture against budgets, for CI
+    Check(check::Arguments),
+    /// Compare two captures, the largest regression first
+    Diff(diff::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +44,10 @@ fn main() -> ExitCode {
         Command::Decode(arguments) => decode::run(&arguments),
         Command::Stats(arguments) => stats::run(&arguments),
         Command::Who(arguments) => who::run(&arguments),
+        Command::Why(arguments) => why::run(&arguments),
+        Command::Lint(arguments) => lint::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
     };
     result.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -20,6 +21,14 @@ pub fn text(text: impl Display) -> Result<()> {
 pub fn json(value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string_pretty(value)?;
     writeln!(io::stdout(), "{json}").context(CANNOT_WRITE)
+}
+
+/// The exit status of a command that has judged: a closed pipe does not turn a failure into a pass.
+pub fn with_status(printed: Result<()>, status: u8) -> Result<ExitCode> {
+    match printed {
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        _ => Ok(status.into()),
+    }
 }
 
 pub fn warn(message: impl Display) {

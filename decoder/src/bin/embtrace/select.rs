@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use emb_decoder::model::Model;
+pub use emb_decoder::names::is_named;
 use emb_decoder::units::{Time, counted, parse_ns};
 use emb_decoder::who::Window;
 
@@ -47,14 +48,6 @@ impl TimeArguments {
             _ => Ok(()),
         }
     }
-}
-
-/// Whether `typed` is `name` or the end of its path, in either case: `rx_work` is `uart::DRIVER.rx_work`.
-pub fn is_named(name: &str, typed: &str) -> bool {
-    let split = (name.len().checked_sub(typed.len())).and_then(|at| name.split_at_checked(at));
-    split.is_some_and(|(path, end)| {
-        end.eq_ignore_ascii_case(typed) && (path.is_empty() || path.ends_with([':', '.']))
-    })
 }
 
 /// Refuses a filter that matches nothing, whose empty result would look like an answer.

@@ -1,0 +1,237 @@
+//! One delay, in the words that users see.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use emb_trace_format::Classes;
+use serde::Serialize;
+
+use super::Delay;
+use super::cause::{Cause, PartKind, Shares};
+use super::chain::Hop;
+use crate::model::{Context, Model, Moment, Site};
+use crate::units::Ns;
+
+/// The text form lists this many parts, and adds up the rest.
+const LISTED_PARTS: usize = 12;
+
+/// Why one handler started late, or one thread ran late. It displays as several lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    /// The queue, for a start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// The item, for a start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+    /// The thread, for a wake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+    /// Which boot of the trace it was in, from 1.
+    pub boot: u64,
+    /// When the handler started or the thread ran.
+    pub time_ns: u64,
+    /// How long that was after the submit or wake.
+    pub latency_ns: u64,
+    /// False if it was still waiting at that time.
+    pub ended: bool,
+    /// The times are the sim port's.
+    pub simulated: bool,
+    /// Largest first. They add up to the latency exactly.
+    pub parts: Vec<Part>,
+    /// From the origin, through this delay, to the thread that it woke if it woke one.
+    pub chain: Vec<Hop>,
+    /// From the first hop to the last.
+    pub end_to_end_ns: Option<u64>,
+}
+
+/// A share of a delay.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Part {
+    /// What went on.
+    pub kind: PartKind,
+    /// Which item, interrupt or thread; otherwise `dispatch` or `unattributed`.
+    pub name: String,
+    /// For how long.
+    pub ns: u64,
+    /// What a handler was blocked on, which handler another queue ran, or what may lie behind
+    /// unattributed time.
+    pub detail: Option<String>,
+    /// Where a handler blocked, or a lock was taken.
+    pub site: Option<String>,
+}
+
+impl Explanation {
+    pub(super) fn new(model: &Model, delay: &Delay, shares: &Shares, chain: Vec<Hop>) -> Self {
+        let explained: u64 = shares.iter().map(|&(_, ns)| ns).sum();
+        let rest = (Cause::UNKNOWN, delay.ns.saturating_sub(explained));
+        let unseen = unseen_interrupts(model, delay.waiter.build_id);
+        let mut sums = BTreeMap::new();
+        for &(cause, ns) in shares.iter().chain([&rest]).filter(|&&(_, ns)| ns > 0) {
+            let part = Part::new(model, cause, delay.waiter.build_id, unseen.as_deref());
+            let key = (
+                part.kind,
+                part.name.clone(),
+                part.detail.clone(),
+                part.site.clone(),
+            );
+            sums.entry(key).or_insert(part).ns += ns;
+        }
+        let mut parts: Vec<Part> = sums.into_values().collect();
+        parts.sort_by_key(|part| Reverse(part.ns));
+        let thread = &model[delay.waiter.thread].name;
+        let ends = chain.first().zip(chain.last()).filter(|_| chain.len() > 1);
+        Self {
+            queue: delay.item.map(|_| thread.clone()),
+            item: delay.item.map(|item| model[item].name.clone()),
+            thread: delay.item.is_none().then(|| thread.clone()),
+            boot: delay.boot,
+            time_ns: delay.end,
+            latency_ns: delay.ns,
+            ended: delay.ended,
+            simulated: delay.simulated,
+            parts,
+            end_to_end_ns: ends.map(|(first, last)| last.time_ns.saturating_sub(first.time_ns)),
+            chain,
+        }
+    }
+
+    /// The first line of its text.
+    pub fn headline(&self) -> String {
+        let (latency, when) = (
+            Ns(self.latency_ns),
+            Moment {
+                boot: self.boot,
+                time_ns: self.time_ns,
+            },
+        );
+        let simulated = if self.simulated { " (simulated)" } else { "" };
+        let thread = self
+            .queue
+            .as_ref()
+            .or(self.thread.as_ref())
+            .map_or("", String::as_str);
+        let what = match (&self.item, self.ended) {
+            (Some(item), true) => format!("{item} started {latency} after its submit to {thread}"),
+            (Some(item), false) => {
+                format!("{item} was still waiting {latency} after its submit to {thread}")
+            }
+            (None, true) => format!("{thread} ran {latency} after its wake"),
+            (None, false) => format!("{thread} was still waiting {latency} after its wake"),
+        };
+        format!("{what}, at {when}{simulated}")
+    }
+}
+
+/// The interrupts that may have run without showing in the trace, if there are any.
+pub(crate) fn unseen_interrupts(model: &Model, build_id: u32) -> Option<String> {
+    if model.health().not_recorded.contains(Classes::INTERRUPT) {
+        return Some("an interrupt (the interrupt class was off)".into());
+    }
+    let names: Vec<&str> = (model.irqs().of_all_builds())
+        .filter(|(_, irq)| irq.untraced && irq.build_id == build_id)
+        .map(|(_, irq)| irq.name.as_str())
+        .collect();
+    (!names.is_empty()).then(|| format!("an untraced interrupt ({})", names.join(", ")))
+}
+
+impl Part {
+    fn new(model: &Model, cause: Cause, build_id: u32, unseen: Option<&str>) -> Self {
+        let who = model.name(cause.context).map(str::to_owned);
+        let (kind, name, detail) = match (cause.kind, cause.context, unseen) {
+            (PartKind::Blocked, ..) => {
+                let wait = crate::names::wait(model, cause.reason, cause.object);
+                (cause.kind, who, Some(wait))
+            }
+            (PartKind::NotStarted | PartKind::CriticalSection, ..) => (cause.kind, who, None),
+            (PartKind::Unattributed, Context::Unknown, _) => (cause.kind, None, None),
+            // An interrupt that the trace does not show looks like time spent beneath it.
+            (_, _, Some(unseen)) => {
+                let seen = who.unwrap_or_else(|| cause.kind.name().into());
+                let detail = format!("{seen} or {unseen}");
+                (PartKind::Unattributed, None, Some(detail))
+            }
+            (PartKind::Unattributed, ..) => {
+                let detail = who.map(|who| format!("the trace last showed {who} running"));
+                (cause.kind, None, detail)
+            }
+            (PartKind::Thread, Context::Item(item), _) => match model[item].queue {
+                Some(queue) => {
+                    let detail = who.map(|who| format!("running {who}"));
+                    (cause.kind, Some(model[queue].name.clone()), detail)
+                }
+                None => (cause.kind, who, None),
+            },
+            _ => (cause.kind, who, None),
+        };
+        let id = cause.site;
+        Self {
+            kind,
+            name: name.unwrap_or_else(|| kind.name().into()),
+            ns: 0,
+            detail,
+            site: model.site_label(Site { build_id, id }),
+        }
+    }
+}
+
+fn write_subject(
+    f: &mut fmt::Formatter<'_>,
+    kind: &str,
+    name: &str,
+    notes: [&Option<String>; 2],
+) -> fmt::Result {
+    f.write_str(kind)?;
+    if name != kind {
+        write!(f, " {name}")?;
+    }
+    match notes {
+        [Some(detail), Some(site)] => write!(f, ": {detail} at {site}"),
+        [Some(detail), None] => write!(f, ": {detail}"),
+        [None, Some(site)] => write!(f, " at {site}"),
+        [None, None] => Ok(()),
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_subject(f, self.kind.name(), &self.name, [&self.detail, &self.site])
+    }
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_subject(f, self.kind.name(), &self.name, [&self.detail, &self.site])
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.headline())?;
+        let mut share = |ns: u64, what: &dyn fmt::Display| {
+            let percent = 100.0 * ns as f64 / self.latency_ns as f64;
+            writeln!(f, "  {:>10} {percent:>5.1}%  {what}", Ns(ns).to_string())
+        };
+        let (listed, rest) = self.parts.split_at(self.parts.len().min(LISTED_PARTS));
+        let (unattributed, rest): (Vec<_>, Vec<_>) =
+            (rest.iter()).partition(|part| part.kind == PartKind::Unattributed);
+        for part in listed {
+            share(part.ns, part)?;
+        }
+        for (parts, kind) in [(rest, "smaller"), (unattributed, "unattributed")] {
+            if !parts.is_empty() {
+                let ns = parts.iter().map(|part| part.ns).sum();
+                share(ns, &format_args!("{} more {kind} parts", parts.len()))?;
+            }
+        }
+        if let (Some(total), Some(first)) = (self.end_to_end_ns, self.chain.first()) {
+            writeln!(f, "  chain, {} end to end:", Ns(total))?;
+            for hop in &self.chain {
+                let offset = format!("+{}", Ns(hop.time_ns.saturating_sub(first.time_ns)));
+                writeln!(f, "  {offset:>10}  {hop}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,317 @@
+//! What ran lately, slice by slice, and what that means for a thread that was waiting.
+//!
+//! The tape has a fixed length. When it is full, the part that an open wait still needs is folded
+//! into sums by cause: one sum from each pending submit or wake to the next.
+
+use emb_trace_format::{SiteId, WaitReason};
+
+use super::cause::{Cause, PartKind, Shares, Tally};
+use crate::model::{Context, ItemIx, Model, Per, ThreadIx, ThreadState};
+
+/// With the chains, this many slices stay in a second-level cache.
+const SLICES: usize = 8192;
+/// The kernel switches in a few hundred instructions. Anything that takes longer than this, plus
+/// the error of reading the clock twice, is something else.
+const LONGEST_DISPATCH_NS: u64 = 200_000;
+
+#[derive(Clone, Default)]
+pub(super) struct Tape {
+    /// Where the scheduler lock was taken, if the trace showed that.
+    pub lock_site: SiteId,
+    /// Where the application masked interrupts, while it has.
+    pub masked_site: Option<SiteId>,
+    /// When the first slice begins.
+    start: u64,
+    slices: Vec<Slice>,
+    threads: Per<ThreadIx, Past>,
+    open_holds: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Slice {
+    end: u64,
+    activity: Activity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Activity {
+    context: Context,
+    thread: Option<ThreadIx>,
+    priority: Option<u16>,
+    guard: Guard,
+}
+
+/// What stands between the running thread and a switch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Guard {
+    None,
+    Locked(SiteId),
+    Masked(SiteId),
+    /// It is a queue's thread that may be in a handler which the trace does not show.
+    Inexact,
+    /// It is the idle thread.
+    Idle,
+}
+
+/// What concerns only one thread's waits.
+#[derive(Clone, Default)]
+struct Past {
+    /// Sums for the time before the tape, each from the given time to that of the next.
+    folded: Vec<(u64, Shares)>,
+    /// When it could not have run, whatever else did.
+    holds: Vec<Hold>,
+    held: Option<Hold>,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    from: u64,
+    until: u64,
+    cause: Cause,
+}
+
+/// The thread from whose side the tape is read.
+#[derive(Clone, Copy)]
+pub(super) struct Waiter {
+    pub thread: ThreadIx,
+    pub build_id: u32,
+    priority: Option<u32>,
+    longest_dispatch: u64,
+}
+
+impl Waiter {
+    pub fn new(model: &Model, thread: ThreadIx) -> Self {
+        Self {
+            thread,
+            build_id: model.boot().build_id,
+            priority: model[thread].base_priority,
+            longest_dispatch: LONGEST_DISPATCH_NS + 2 * model.boot().clock.resolution_ns(),
+        }
+    }
+
+    /// Why it was not served during `ns` of `activity`, though it was ready.
+    #[inline]
+    fn cause(&self, activity: Activity, ns: u64) -> Cause {
+        let of = |kind| Cause::of(kind, activity.context);
+        let at = |kind, site| Cause { site, ..of(kind) };
+        let own = activity.thread == Some(self.thread);
+        let less_urgent = (activity.priority.zip(self.priority))
+            .is_some_and(|(other, own)| u32::from(other) < own);
+        match (activity.context, activity.guard) {
+            (Context::Unknown, _) => Cause::UNKNOWN,
+            (Context::Interrupt(_), _) => of(PartKind::Interrupt),
+            (Context::Timer(_), _) => of(PartKind::Timer),
+            (Context::Item(_), _) if own => of(PartKind::Handler),
+            (_, Guard::Inexact) if own => of(PartKind::Unattributed),
+            (_, Guard::Masked(site)) if !own => at(PartKind::CriticalSection, site),
+            (_, Guard::Locked(site)) if !own => at(PartKind::SchedulerLock, site),
+            (_, guard) if !own && !less_urgent && guard != Guard::Idle => of(PartKind::Thread),
+            _ if ns > self.longest_dispatch => of(PartKind::Unattributed),
+            _ => Cause::of(PartKind::Dispatch, Context::Unknown),
+        }
+    }
+}
+
+impl Tape {
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.slices.len() >= SLICES
+    }
+
+    /// The last `ns` passed as the model stands.
+    #[inline(always)]
+    pub fn record(&mut self, model: &Model, ns: u64) {
+        if ns == 0 {
+            return;
+        }
+        if self.slices.is_empty() && self.start == 0 {
+            self.start = model.now() - ns;
+        }
+        let (context, thread) = (model.context(), model.running_thread());
+        let running = thread.map(|thread| &model[thread]);
+        let guard = match self.masked_site {
+            Some(site) => Guard::Masked(site),
+            None if model.scheduler_locked() == Some(true) => Guard::Locked(self.lock_site),
+            None if running.is_some_and(|thread| thread.is_idle()) => Guard::Idle,
+            None if running.is_some_and(|thread| thread.queue.running.is_none()) => Guard::Inexact,
+            None => Guard::None,
+        };
+        let activity = Activity {
+            context,
+            thread,
+            priority: running.and_then(|thread| Some(thread.priority? as u16)),
+            guard,
+        };
+        let end = model.now();
+        self.slices.push(Slice { end, activity });
+    }
+
+    /// Nothing before now can be explained any more.
+    pub fn restart(&mut self, model: &Model) {
+        self.slices.clear();
+        self.start = model.now();
+        (self.threads, self.open_holds) = (Per::default(), 0);
+        if model.context() == Context::Unknown {
+            (self.lock_site, self.masked_site) = (SiteId::NONE, None);
+        }
+    }
+
+    /// A wait for `queue` begins, which may be held up by something from before the tape.
+    #[inline(always)]
+    pub fn submitted(&mut self, model: &Model, queue: ThreadIx) {
+        match &model[queue].state {
+            ThreadState::Ready { .. } => {}
+            ThreadState::Blocked(wait) if wait.reason == WaitReason::Work => {}
+            _ => self.reassess(model, queue),
+        }
+    }
+
+    /// `thread` is known to be ready.
+    #[inline(always)]
+    pub fn release(&mut self, model: &Model, thread: ThreadIx) {
+        if self.open_holds > 0 && self.threads.at(thread).held.is_some() {
+            self.reassess(model, thread);
+        }
+    }
+
+    /// Notes whether `queue` could run now.
+    pub fn reassess(&mut self, model: &Model, queue: ThreadIx) {
+        let (cause, now) = (obstacle(model, queue), model.now());
+        let past = self.threads.at(queue);
+        if past.held.map(|hold| hold.cause) == cause {
+            return;
+        }
+        if let Some(hold) = past.held {
+            self.open_holds -= 1;
+            if hold.from < now {
+                past.holds.push(Hold { until: now, ..hold });
+            }
+        }
+        self.open_holds += usize::from(cause.is_some());
+        past.held = cause.map(|cause| Hold {
+            from: now,
+            until: u64::MAX,
+            cause,
+        });
+    }
+
+    /// The causes of a wait that ended on the tape. They add up to less where the trace is silent.
+    pub fn split(&self, waiter: Waiter, from: u64, until: u64) -> Shares {
+        let mut tally = Tally::default();
+        if let Some(past) = self.threads.get(waiter.thread) {
+            for (_, shares) in past.folded.iter().filter(|&&(since, _)| since >= from) {
+                tally.add_all(shares);
+            }
+        }
+        self.tally(waiter, from, until, &mut tally);
+        tally.finish()
+    }
+
+    /// Empties the tape into the sums of the waits that are open.
+    pub fn fold(&mut self, model: &Model) {
+        let end = self.slices.last().map_or(self.start, |slice| slice.end);
+        for (thread, _) in model.threads().iter() {
+            let waiter = Waiter::new(model, thread);
+            let times = open_waits(model, thread).map(|(_, since)| since);
+            let mut beginnings: Vec<u64> = times.filter(|&since| since < end).collect();
+            beginnings.sort_unstable();
+            beginnings.dedup();
+            let old = std::mem::take(&mut self.threads.at(thread).folded);
+            let mut old = old.into_iter().peekable();
+            let mut folded = Vec::with_capacity(beginnings.len());
+            for (index, &from) in beginnings.iter().enumerate() {
+                let until = beginnings.get(index + 1).copied().unwrap_or(end);
+                while old.next_if(|&(since, _)| since < from).is_some() {}
+                let mut tally = Tally::default();
+                while let Some((_, shares)) = old.next_if(|&(since, _)| since < until) {
+                    tally.add_all(&shares);
+                }
+                self.tally(waiter, from, until, &mut tally);
+                folded.push((from, tally.finish()));
+            }
+            let past = self.threads.at(thread);
+            past.folded = folded;
+            past.holds.clear();
+        }
+        self.slices.clear();
+        self.start = end;
+    }
+
+    /// Adds the part of `from..until` that is on the tape.
+    fn tally(&self, waiter: Waiter, from: u64, until: u64, tally: &mut Tally) {
+        let mut reached = from.max(self.start);
+        if let Some(past) = self.threads.get(waiter.thread) {
+            let first = past.holds.partition_point(|hold| hold.until <= reached);
+            let holds = past.holds[first..].iter().chain(&past.held);
+            for hold in holds.take_while(|hold| hold.from < until) {
+                let begin = hold.from.max(reached);
+                let end = hold.until.min(until).max(begin);
+                self.tally_ready(waiter, reached, begin, tally);
+                tally.add(hold.cause, end - begin);
+                reached = end;
+            }
+        }
+        self.tally_ready(waiter, reached, until, tally);
+    }
+
+    fn tally_ready(&self, waiter: Waiter, mut from: u64, until: u64, tally: &mut Tally) {
+        let first = self.slices.partition_point(|slice| slice.end <= from);
+        let mut slices = self.slices[first..].iter().peekable();
+        while from < until
+            && let Some(mut slice) = slices.next()
+        {
+            while let Some(next) =
+                slices.next_if(|next| slice.end < until && next.activity == slice.activity)
+            {
+                slice = next;
+            }
+            let ns = slice.end.min(until).saturating_sub(from);
+            tally.add(waiter.cause(slice.activity, ns), ns);
+            from += ns;
+        }
+    }
+}
+
+/// Why `queue` cannot run, or may not be able to.
+fn obstacle(model: &Model, queue: ThreadIx) -> Option<Cause> {
+    let thread = &model[queue];
+    match thread.state {
+        ThreadState::Ready { .. } => None,
+        ThreadState::Blocked(wait) if wait.reason == WaitReason::Work => None,
+        ThreadState::Blocked(wait) => Some(Cause {
+            kind: PartKind::Blocked,
+            context: (thread.queue.running_item()).map_or(Context::Thread(queue), Context::Item),
+            site: wait.site.id,
+            reason: wait.reason,
+            object: wait.object,
+        }),
+        ThreadState::Unstarted | ThreadState::Terminated => {
+            Some(Cause::of(PartKind::NotStarted, Context::Thread(queue)))
+        }
+        ThreadState::Unknown if model.running_thread() == Some(queue) => None,
+        ThreadState::Unknown => Some(Cause::UNKNOWN),
+    }
+}
+
+/// When each open wait for `thread` began: its own since a wake, or those of its queue's items.
+pub(super) fn open_waits(
+    model: &Model,
+    thread: ThreadIx,
+) -> impl Iterator<Item = (Option<ItemIx>, u64)> {
+    let thread = &model[thread];
+    let resubmitted = thread
+        .queue
+        .running
+        .flatten()
+        .and_then(|run| run.resubmitted);
+    let woken = match thread.state {
+        ThreadState::Ready { woken } if !thread.is_queue() && thread.suspended != Some(true) => {
+            woken
+        }
+        _ => None,
+    };
+    (thread.queue.pending().copied().chain(resubmitted))
+        .filter_map(|submit| Some((Some(submit.item), submit.time?)))
+        .chain(woken.map(|time| (None, time)))
+        .filter(|&(_, time)| model.since(time).is_some())
+}
