@@ -22,8 +22,8 @@ pub(super) fn attach(words: &'static [AtomicU32], offsets: Offsets<'static>) {
 /// false. Returns whether all were taken.
 ///
 /// This takes the place of a probe: `embtop --serial` reads what `send` puts on a UART. Call it
-/// from one place only, best the idle hook, where it raises no events of its own. Interrupts
-/// stay enabled.
+/// from one place only, best [`run_with_idle`](crate::run_with_idle), where it raises no events of
+/// its own. Interrupts are masked there, so `send` must not wait for the UART.
 pub fn drain(mut send: impl FnMut(u8) -> bool) -> bool {
     let Some((words, offsets)) = masked(|lock| RING.get(lock).get()) else {
         return true;

@@ -24,6 +24,7 @@ mod bus;
 mod firmware;
 mod machine;
 mod probe;
+mod puppet;
 mod qemu;
 mod stub;
 
@@ -33,6 +34,7 @@ pub use board::{Board, Outcome};
 pub use firmware::{Firmware, Image, Profile, repository};
 pub use machine::Machine;
 pub use probe::{Activity, Fault, Log, VirtualProbe};
+pub use puppet::{Order, Puppet};
 pub use qemu::{Qemu, Timing};
 
 /// How long to wait for something that should take a moment, on a machine that may be overloaded.
