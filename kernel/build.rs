@@ -71,6 +71,26 @@ fn main() {
         ),
         ("INTERRUPTS", "usize", interrupts.to_string()),
         (
+            "THREAD_SLOTS",
+            "usize",
+            number("EMB_THREAD_SLOTS", 0..=64, by_profile(2, 0)).to_string(),
+        ),
+        (
+            "INHERITANCE_DEPTH",
+            "usize",
+            number("EMB_INHERITANCE_DEPTH", 1..=256, 8).to_string(),
+        ),
+        (
+            "TIMESLICE_US",
+            "u32",
+            number("EMB_TIMESLICE_US", 0..=60_000_000, 0).to_string(),
+        ),
+        (
+            "TIMESLICE_PRIORITY",
+            "u8",
+            number("EMB_TIMESLICE_PRIORITY", 0..=priorities - 1, 0).to_string(),
+        ),
+        (
             "TRACE_CLASSES_LEFT_OUT",
             "crate::trace::Classes",
             classes_left_out(),

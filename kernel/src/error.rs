@@ -25,6 +25,12 @@ pub enum Error {
     Denied,
     /// A count is at its limit.
     Overflow,
+    /// The wait could never end: the mutexes' owners form a cycle, or a thread joins itself.
+    Deadlock,
+    /// A mutex's owner terminated without unlocking it.
+    OwnerDied,
+    /// There is no room for the value.
+    OutOfMemory,
 }
 
 impl fmt::Display for Error {
@@ -38,6 +44,9 @@ impl fmt::Display for Error {
             Self::Invalid => "invalid argument",
             Self::Denied => "not allowed from this context",
             Self::Overflow => "the count is at its limit",
+            Self::Deadlock => "the wait would never end",
+            Self::OwnerDied => "the mutex's owner terminated",
+            Self::OutOfMemory => "out of memory",
         })
     }
 }

@@ -37,21 +37,27 @@ mod bits;
 mod callback;
 pub mod config;
 mod context;
+mod control;
 mod descriptor;
 mod error;
 pub mod fault;
+mod ipc;
 mod kernel;
 mod list;
 mod lock;
+mod memory;
 mod notify;
 mod object;
 mod port;
+mod priority;
 mod ready;
 #[cfg(target_os = "none")]
 pub mod rtt;
 mod scheduler;
 mod semaphore;
+mod slice;
 mod stack;
+mod sync;
 mod thread;
 pub mod time;
 mod timer;
@@ -65,6 +71,10 @@ pub use emb_kernel_macros::interrupt;
 pub use emb_trace_format::descriptor::WorkState;
 pub use emb_trace_format::{Lifecycle, WaitMode};
 pub use error::{Error, Result};
+pub use ipc::{MessageQueue, Pipe, SendError};
+#[cfg(feature = "heap")]
+pub use memory::Heap;
+pub use memory::{Arena, ArenaBox, Block, Pool};
 #[cfg(target_os = "none")]
 pub use port::cortex_m::{run, run_with_idle, run_without_sleep};
 #[cfg(not(target_os = "none"))]
@@ -72,6 +82,10 @@ pub use port::sim;
 pub use scheduler::SchedulerLock;
 pub use semaphore::Semaphore;
 pub use stack::Stack;
+pub use sync::{
+    Barrier, Condvar, EventFlags, LockError, LockResult, Mutex, MutexGuard, RecursiveGuard,
+    RecursiveMutex, SleepQueue,
+};
 pub use thread::{Priority, Thread};
 pub use timer::Timer;
 #[cfg(emb_system_queue)]
@@ -85,6 +99,7 @@ pub mod prelude {
     pub use crate::time::Timeout::{Forever, NoWait};
     pub use crate::time::{Duration, Instant, TimeUnits as _};
     pub use crate::{
-        Bits, Context, DelayedWork, Priority, Semaphore, Stack, Thread, Timer, Work, WorkQueue,
+        Bits, Context, DelayedWork, MessageQueue, Mutex, Priority, Semaphore, Stack, Thread, Timer,
+        Work, WorkQueue,
     };
 }

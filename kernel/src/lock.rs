@@ -46,7 +46,7 @@ pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
 
 /// State that only the lock's holder can reach. Its fields are cells.
 ///
-/// On the sim port its bytes are put back when a run ends, so `T` must not own anything.
+/// On the sim port its bytes are put back when a run ends, unless `T` has a destructor.
 #[repr(C)]
 pub(crate) struct Shared<T> {
     value: UnsafeCell<T>,
@@ -66,6 +66,11 @@ impl<T: 'static> Shared<T> {
         }
     }
 
+    /// The value, while its owner is still being built.
+    pub(crate) const fn initial(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
     #[inline(always)]
     pub(crate) fn get<'l>(&'static self, _: Locked<'l>) -> &'l T {
         self.value()
@@ -83,8 +88,47 @@ impl<T: 'static> Shared<T> {
     #[inline(always)]
     fn value(&'static self) -> &'static T {
         #[cfg(not(target_os = "none"))]
-        self.saved.save(&self.value);
+        if !core::mem::needs_drop::<T>() {
+            self.saved.save(&self.value);
+        }
         // SAFETY: only the sim port writes it as a whole, when the run that could reach it has ended.
         unsafe { &*self.value.get() }
+    }
+}
+
+impl<T: 'static> Shared<UnsafeCell<T>> {
+    /// The address of data that something other than the lock guards.
+    #[inline(always)]
+    pub(crate) fn contents(&'static self) -> *mut T {
+        self.value().get()
+    }
+}
+
+/// Ties a loan of memory to the sim run that made it, whose end takes the memory back.
+pub(crate) struct ThisRun(#[cfg(not(target_os = "none"))] u64);
+
+impl ThisRun {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self(
+            #[cfg(not(target_os = "none"))]
+            port::sim::image::runs_ended(),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn goes_on(&self) -> bool {
+        cfg_select! {
+            target_os = "none" => true,
+            _ => self.0 == port::sim::image::runs_ended(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check(&self) {
+        assert!(
+            self.goes_on(),
+            "this memory was allocated in a Sim that has been dropped"
+        );
     }
 }

@@ -103,6 +103,14 @@ fn remove_buried(lock: Locked<'_>, thread: &'static Thread) {
     rearrange(lock, &|| dequeue(lock, thread));
 }
 
+/// Puts `thread`, which is ready, behind its peers.
+pub(crate) fn rotate(lock: Locked<'_>, thread: &'static Thread) {
+    rearrange(lock, &|| {
+        dequeue(lock, thread);
+        enqueue(lock, thread, List::push_back);
+    });
+}
+
 /// Takes one level of the scheduler lock for the current thread.
 pub(crate) fn lock_scheduler(lock: Locked<'_>) {
     ready(lock).locks.update(|depth| depth + 1);

@@ -6,11 +6,12 @@ use emb_trace_format::Event;
 
 use crate::fault::{self, FaultKind};
 use crate::kernel::{self, kernel};
-use crate::list::List;
+
 use crate::lock::{Locked, locked};
 use crate::thread::IDLE;
 use crate::trace::{self, Site};
-use crate::{Context, Error, Result, Stack, Thread, config, ready};
+use crate::wait::{self, HOLDS_SCHEDULER};
+use crate::{Context, Error, Result, Stack, Thread, config, ready, slice};
 
 pub(crate) static IDLE_STACK: Stack<{ config::IDLE_STACK }> = Stack::new();
 
@@ -38,6 +39,7 @@ pub(crate) fn start() {
 #[inline(always)]
 pub(crate) fn switch(lock: Locked<'_>) -> &'static Thread {
     let next = ready::top(lock);
+    slice::switch(lock, next);
     trace::switch(lock, next);
     kernel(lock).current.set(next);
     next
@@ -61,6 +63,10 @@ impl Context {
                 _ => {}
             }
             ready::lock_scheduler(lock);
+            self.thread()
+                .state(lock)
+                .hindrances
+                .update(|all| all | HOLDS_SCHEDULER);
             Ok(SchedulerLock(PhantomData))
         })
     }
@@ -70,11 +76,9 @@ impl Context {
     pub fn yield_now(&self) -> Result {
         let (thread, site) = (self.thread(), Site::caller());
         locked(|lock| {
-            crate::wait::check_may_block(lock, site)?;
-            ready::rearrange(lock, &|| {
-                ready::dequeue(lock, thread);
-                ready::enqueue(lock, thread, List::push_back);
-            });
+            wait::check_unlocked(lock, site)?;
+            ready::rotate(lock, thread);
+            slice::renew(lock);
             Ok(())
         })
     }
@@ -88,9 +92,16 @@ impl Drop for SchedulerLock<'_> {
 
 fn unlock(lock: Locked<'_>) {
     if kernel(lock).ready.locks.get() == 1 {
+        kernel(lock)
+            .current
+            .get()
+            .state(lock)
+            .hindrances
+            .update(|all| all & !HOLDS_SCHEDULER);
         trace::record(lock, || Event::SchedulerUnlock {});
     }
     ready::unlock_scheduler(lock);
+    slice::unlocked(lock);
 }
 
 /// Releases locks that were forgotten by a thread or handler that has returned. That is misuse.

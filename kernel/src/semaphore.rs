@@ -3,13 +3,26 @@
 use emb_trace_format::{Level, ObjectType, WaitReason};
 
 use crate::lock::{Locked, locked, masked};
-use crate::object::Object;
+use crate::object::{Object, waitable};
 use crate::time::{Instant, Timeout};
 use crate::trace::Site;
 use crate::wait::{self, Wait};
 use crate::{Bits, Context, Error, Result, Thread};
 
 /// A count of units that any context gives and threads wait for.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static SAMPLE_READY: Semaphore = Semaphore::with_limit(0, 1);
+/// static ADC: Timer = Timer::in_interrupt(|| _ = SAMPLE_READY.give());
+///
+/// emb::sim::test(|cx| {
+///     ADC.start(1.millis()).unwrap();
+///     assert_eq!(SAMPLE_READY.take(cx, 2.millis()), Ok(()));
+///     assert_eq!(SAMPLE_READY.try_take(), Err(emb::Error::Timeout));
+/// });
+/// ```
 #[repr(C)]
 pub struct Semaphore {
     object: Object,
@@ -45,8 +58,9 @@ impl Semaphore {
                 return Ok(());
             }
             let count = state.level.get();
-            if count >= state.capacity {
+            if count >= state.capacity.get() {
                 core::hint::cold_path();
+                object.admit(lock)?;
                 object.miss(lock, site);
                 return Err(Error::Overflow);
             }
@@ -103,11 +117,7 @@ impl Semaphore {
         self.object.bind(thread, bit, 1, Site::caller())
     }
 
-    /// Removes the binding, if there is one. The thread's bits stay as they are.
-    #[track_caller]
-    pub fn unbind(&'static self) -> Result {
-        self.object.unbind(Site::caller())
-    }
+    waitable!(bound);
 }
 
 struct Take(&'static Object);
@@ -115,7 +125,9 @@ struct Take(&'static Object);
 impl Take {
     #[inline(always)]
     fn unit(&self, lock: Locked<'_>, site: Site) -> Option<Result> {
-        let left = self.0.state(lock).level.get().checked_sub(1)?;
+        let Some(left) = self.0.state(lock).level.get().checked_sub(1) else {
+            return self.0.admit(lock).err().map(Err);
+        };
         self.0.get(lock, left, site);
         Some(Ok(()))
     }

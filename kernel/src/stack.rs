@@ -11,7 +11,8 @@ use crate::Thread;
 use crate::list::{Link, is};
 use crate::lock::{Locked, Shared};
 
-/// A stack of `BYTES` bytes. It belongs to the first thread that starts on it.
+/// A stack of `BYTES` bytes. It belongs to the thread that starts on it, until that has terminated
+/// and is joined or detached.
 ///
 /// Interrupt handlers have a stack of their own, so this holds only the thread's calls and one set
 /// of saved registers: 68 bytes, or 204 for a thread that uses floating point.
@@ -68,7 +69,11 @@ impl Unclaimed {
     /// Gives the memory to `thread`, which is not running, unless another thread has it.
     pub(crate) fn claim(self, lock: Locked<'_>, thread: &'static Thread) -> Option<Region> {
         let owner = self.owner.get(lock);
-        owner.update(|owner| owner.or(Some(thread)));
+        owner.update(|owner| {
+            owner
+                .filter(|owner| !owner.is_reaped(lock))
+                .or(Some(thread))
+        });
         is(owner.get(), thread).then_some(self.region)
     }
 }

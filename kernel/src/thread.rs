@@ -6,13 +6,15 @@ use core::ptr;
 use emb_trace_format::descriptor::DeadlineKind;
 use emb_trace_format::{Event, Lifecycle, ObjectType, ThreadRole};
 
+use crate::control::Joining;
 use crate::fault::{self, FaultKind};
 use crate::kernel::{self, kernel};
 use crate::list::{Link, Links, Node};
 use crate::lock::{Locked, Shared, locked, masked};
 use crate::notify::Notifications;
-use crate::object::Object;
+use crate::object::{Change, Object};
 use crate::ready::{self, IDLE_RANK, Rank};
+use crate::slice::Spent;
 use crate::stack::{Region, Unclaimed};
 use crate::time::deadline::Deadline;
 use crate::trace::{self, Site, Traced};
@@ -65,6 +67,8 @@ pub(crate) struct ThreadState {
     pub(crate) role: ThreadRole,
     /// It has been given a stack, and is about to start.
     pub(crate) starting: Cell<bool>,
+    /// `HOLDS_SCHEDULER` and `CANCEL_REQUESTED`.
+    pub(crate) hindrances: Cell<u8>,
     /// Where the port saved its registers.
     pub(crate) saved: Cell<usize>,
     pub(crate) stack: Cell<Region>,
@@ -80,6 +84,9 @@ pub(crate) struct ThreadState {
     pub(crate) entry: Cell<Option<fn(&Context)>>,
     pub(crate) next_started: Link<Thread>,
     pub(crate) notifications: Notifications,
+    pub(crate) joining: Cell<Joining>,
+    pub(crate) spent: Spent,
+    pub(crate) slots: [Cell<usize>; config::THREAD_SLOTS],
 }
 
 pub(crate) static IDLE: Thread = Thread::with_role(Priority(0), ThreadRole::Idle);
@@ -106,6 +113,7 @@ impl Thread {
                 base_priority: Cell::new(priority.0),
                 role,
                 starting: Cell::new(false),
+                hindrances: Cell::new(0),
                 saved: Cell::new(0),
                 stack: Cell::new(Region::EMPTY),
                 below: Cell::new(None),
@@ -117,16 +125,20 @@ impl Thread {
                 entry: Cell::new(None),
                 next_started: Cell::new(None),
                 notifications: Notifications::new(),
+                joining: Cell::new(Joining::Joinable),
+                spent: Spent::new(),
+                slots: [const { Cell::new(0) }; _],
             }),
             deadline: Deadline::new(DeadlineKind::Thread),
         }
     }
 
     /// Makes the thread run `entry` on `stack`. It terminates when `entry` returns, and can then
-    /// be started again, with no bits pending.
+    /// be started again, with no bits pending and its slots zero.
     ///
     /// # Errors
-    /// [`Error::Exists`] if it has not terminated. Another thread's stack is misuse: [`Error::Busy`].
+    /// [`Error::Exists`] if it has not terminated. Another thread's stack is misuse, [`Error::Busy`],
+    /// until that thread has terminated and is joined or detached.
     #[track_caller]
     pub fn start<const BYTES: usize>(
         &'static self,
@@ -181,7 +193,11 @@ impl Thread {
             Lifecycle::Unstarted => state
                 .next_started
                 .set(kernel(lock).threads.replace(Some(self))),
-            _ => state.notifications.reopen(),
+            _ => {
+                state.notifications.reopen();
+                state.joining.set(Joining::Joinable);
+                state.slots.iter().for_each(|slot| slot.set(0));
+            }
         }
         trace::record(lock, || Event::ThreadStart {
             thread: self.id(lock),
@@ -213,6 +229,11 @@ impl Thread {
     pub(crate) fn mark_terminated(&'static self, lock: Locked<'_>) {
         self.state(lock).lifecycle.set(Lifecycle::Terminated);
         self.state(lock).notifications.close();
+        self.state(lock).hindrances.set(0);
+        while let Some(mutex) = self.state(lock).owned.get() {
+            mutex.react(lock, Change::Terminated);
+        }
+        self.object.react(lock, Change::Terminated);
         trace::record(lock, || Event::ThreadExit {
             thread: self.id(lock),
         });

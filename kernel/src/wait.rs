@@ -20,11 +20,15 @@ use emb_trace_format::{Event, ObjectId, WaitReason, WakeResult};
 use crate::fault::{self, FaultKind};
 use crate::kernel::kernel;
 use crate::lock::{Locked, locked};
-use crate::object::Object;
+use crate::object::{Change, Object};
 use crate::time::deadline::Expire;
 use crate::time::{Duration, Instant, Timeout};
 use crate::trace::{self, Site, Traced};
 use crate::{Context, Error, Result, Thread, port, ready};
+
+/// The reasons why a thread may not simply block. They share a byte, so that one test covers both.
+pub(crate) const HOLDS_SCHEDULER: u8 = 1;
+pub(crate) const CANCEL_REQUESTED: u8 = 2;
 
 /// What a waker leaves for a thread, which reads it without the lock.
 #[repr(C)]
@@ -89,7 +93,7 @@ fn wait_timed<W: Wait>(
     timeout: Timeout,
     site: Site,
 ) -> Result<W::Output> {
-    let first_try = locked(|lock| match check_may_block(lock, site) {
+    let first_try = locked(|lock| match check_may_block(lock, thread, site) {
         Ok(()) => call.attempt(lock, thread, site),
         Err(error) => Some(Err(error)),
     });
@@ -110,7 +114,7 @@ fn try_then_block<W: Wait>(
     timed: bool,
 ) -> Result<W::Output> {
     let at_once = locked(|lock| {
-        if let Err(error) = check_may_block(lock, site) {
+        if let Err(error) = check_may_block(lock, thread, site) {
             return Some(Err(error));
         }
         if let Some(result) = call.attempt(lock, thread, site) {
@@ -130,7 +134,18 @@ fn try_then_block<W: Wait>(
 }
 
 #[inline(always)]
-pub(crate) fn check_may_block(lock: Locked<'_>, site: Site) -> Result {
+pub(crate) fn check_may_block(lock: Locked<'_>, thread: &'static Thread, site: Site) -> Result {
+    if thread.state(lock).hindrances.get() == 0 {
+        return Ok(());
+    }
+    core::hint::cold_path();
+    check_unlocked(lock, site)?;
+    thread.state(lock).hindrances.set(0);
+    Err(Error::Canceled)
+}
+
+#[inline(always)]
+pub(crate) fn check_unlocked(lock: Locked<'_>, site: Site) -> Result {
     if kernel(lock).ready.locks.get() == 0 {
         Ok(())
     } else {
@@ -273,6 +288,9 @@ impl Thread {
             .store(WAIT_ENDED | result as u8, Relaxed);
         ready::add(lock, self);
         self.trace_wake(lock, object, result, site);
+        if let Some(object) = object {
+            object.react(lock, Change::WaiterLeft);
+        }
         true
     }
 

@@ -248,7 +248,9 @@ pub(crate) fn next_alarm(lock: Locked<'_>, now: Instant) -> Duration {
         .deadlines
         .first()
         .map(|deadline| deadline.at(lock));
-    let due = [first, trace::service_due(lock)].into_iter().flatten();
+    let due = [first, trace::service_due(lock), crate::slice::due(lock)]
+        .into_iter()
+        .flatten();
     due.fold(driver().longest_alarm, |soonest, at| soonest.min(at - now))
 }
 

@@ -96,6 +96,7 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
         .first()
         .filter(|first| first.at(lock) <= now)
     else {
+        crate::slice::expire(lock);
         trace::alarm(lock, now);
         clock::set_alarm(lock);
         return None;

@@ -135,7 +135,7 @@ impl Work {
                 return Err(fault::bad_context(site));
             }
             if timeout != Timeout::NoWait {
-                wait::check_may_block(lock, site)?;
+                wait::check_may_block(lock, cx.thread(), site)?;
             }
             let found = cancel(lock, site);
             let running = queue.filter(|_| item.state.get() == WorkState::Running);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::panic::Location;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use emb_trace_format::Label;
 use emb_trace_format::descriptor::Pointer;
@@ -115,7 +115,14 @@ impl Saved {
     }
 }
 
+static RUNS_ENDED: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn runs_ended() -> u64 {
+    RUNS_ENDED.load(Relaxed)
+}
+
 pub(super) fn restore_all() {
+    RUNS_ENDED.fetch_add(1, Relaxed);
     for Original {
         place,
         bytes,

@@ -148,9 +148,35 @@ impl Drop for Sim {
     }
 }
 
+/// Boots, and runs `body` in a thread of priority 1 until it returns.
+///
+/// # Panics
+/// If `body` panics, the kernel faults, or an hour of virtual time passes first.
+pub fn test(body: fn(&crate::Context)) {
+    static TEST: crate::Thread = crate::Thread::new(crate::Priority::new(1));
+    static STACK: crate::Stack<256> = crate::Stack::new();
+    let mut sim = Sim::new();
+    TEST.start(&STACK, body)
+        .expect("each run starts from fresh objects");
+    for _ in 0..3600 {
+        if let Err(fault) = sim.run_for(Duration::from_secs(1)) {
+            panic!("the kernel stopped: {fault:?}");
+        }
+        if TEST.lifecycle() == crate::Lifecycle::Terminated {
+            return;
+        }
+    }
+    panic!("the test's thread had not returned after an hour of virtual time");
+}
+
 /// Spends `duration` of processor time. Interrupts and more urgent threads come on top of it.
 pub fn busy(duration: Duration) {
     busy_for_counts(counts(duration));
+}
+
+/// Runs `section` with interrupts masked, as a critical section does on a board.
+pub fn with_interrupts_masked<R>(section: impl FnOnce() -> R) -> R {
+    masked(|_| section())
 }
 
 /// Like [`busy`], in counts of the [`HZ`] counter.

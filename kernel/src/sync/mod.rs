@@ -1,0 +1,14 @@
+//! Objects that threads synchronise with, other than the semaphore.
+
+mod barrier;
+mod condvar;
+mod flags;
+mod mutex;
+mod ownership;
+mod sleep_queue;
+
+pub use barrier::Barrier;
+pub use condvar::Condvar;
+pub use flags::EventFlags;
+pub use mutex::{LockError, LockResult, Mutex, MutexGuard, RecursiveGuard, RecursiveMutex};
+pub use sleep_queue::SleepQueue;
