@@ -6,6 +6,7 @@
 
 mod clock;
 mod interrupts;
+mod scenario;
 
 pub use clock::{BoardClock, HZ, on_timer, spin};
 pub use interrupts::Interrupt;

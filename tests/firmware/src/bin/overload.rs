@@ -1,0 +1,5 @@
+//! The `overload` scenario.
+#![no_std]
+#![no_main]
+
+emb_firmware::scenario!(overload, ADC);

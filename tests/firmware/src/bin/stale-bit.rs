@@ -1,0 +1,5 @@
+//! The `stale-bit` scenario.
+#![no_std]
+#![no_main]
+
+emb_firmware::scenario!(stale_bit, DMA);
