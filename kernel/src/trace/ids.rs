@@ -23,7 +23,12 @@ impl Site {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn caller() -> Self {
-        Self([Some(Location::caller()); _])
+        Self::at(Location::caller())
+    }
+
+    #[inline(always)]
+    pub(crate) fn at(location: &'static Location<'static>) -> Self {
+        Self([Some(location); _])
     }
 
     #[inline(always)]

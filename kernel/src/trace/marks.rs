@@ -80,6 +80,8 @@ macro_rules! __label {
 
 /// Records a kernel event without the operation that raises it, so that its cost can be measured.
 pub mod benchmark {
+    use core::panic::Location;
+
     use emb_trace_format::{BitMask, Event, SetOutcome, Ticks};
 
     use crate::lock::masked;
@@ -88,9 +90,8 @@ pub mod benchmark {
 
     /// The event of [`Thread::notify`].
     #[inline(always)]
-    #[track_caller]
-    pub fn notify_set(target: &'static Thread, bits: Bits, woke: bool) {
-        let site = Site::caller();
+    pub fn notify_set(target: &'static Thread, bits: Bits, woke: bool, site: &'static Location) {
+        let site = Site::at(site);
         masked(|lock| {
             record(lock, || Event::NotifySet {
                 target: target.id(lock),

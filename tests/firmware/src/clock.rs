@@ -116,7 +116,12 @@ pub fn on_timer() {
 /// Spends `duration` of processor time, where an instruction takes 32 ns. Preemption comes on top.
 pub fn spin(duration: Duration) {
     const NANOS_IN_A_TURN: u64 = 2 * 32;
-    let turns = (duration.as_nanos() / NANOS_IN_A_TURN) as u32;
+    spin_turns((duration.as_nanos() / NANOS_IN_A_TURN) as u32);
+}
+
+/// Spends two instructions for each of `turns`.
+#[inline(always)]
+pub(crate) fn spin_turns(turns: u32) {
     // SAFETY: it only counts down a register of its own.
     unsafe {
         core::arch::asm!("2: subs {0}, #1", "bcs 2b", inout(reg) turns => _, options(nomem, nostack));

@@ -4,6 +4,7 @@
 //! `emb::run_without_sleep()`, because QEMU's instruction clock loses ticks in sleep.
 #![no_std]
 
+pub mod bench;
 mod clock;
 mod interrupts;
 mod scenario;

@@ -1,0 +1,157 @@
+//! Counts instructions under `-icount shift=6`, and keeps the trace of each measurement.
+//!
+//! Each row prints `row NAME RUNS TOTAL WORST BYTES EVENTS`, and leaves its trace in `NAME.trace`.
+//! `EVENTS` is how many one run must have recorded.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use emb::prelude::*;
+use semihosting::fs::File;
+use semihosting::io::Write as _;
+
+use crate::println;
+
+/// How often a row's operation runs.
+pub const RUNS: u32 = 1000;
+/// Instructions from the end of one run to the start of the next, which puts events 500 to 900 ticks apart.
+const GAP_TURNS: u32 = 150;
+const RING_WORDS: usize = 1024;
+
+static RING: [AtomicU32; RING_WORDS] = [const { AtomicU32::new(0) }; _];
+static WRITE: AtomicU32 = AtomicU32::new(0);
+static READ: AtomicU32 = AtomicU32::new(0);
+
+/// A down-counter: its control, value and reload registers. The microbit has only SysTick to spare.
+const STOPWATCH: [usize; 3] = if cfg!(machine = "microbit") {
+    [0xe000_e010, 0xe000_e018, 0xe000_e014]
+} else {
+    [0x4000_0000, 0x4000_0004, 0x4000_0008]
+};
+const TOP: u32 = 0xff_ffff;
+
+/// Gives the kernel a trace ring of the default size, which [`Row`] empties as a probe would.
+pub fn attach_trace() {
+    #[cfg(feature = "trace")]
+    emb::trace::attach(emb_trace_format::recorder::Ring::new(&RING, &WRITE, &READ).unwrap());
+}
+
+/// A reading of the stopwatch: one load.
+#[inline(always)]
+pub fn reading() -> u32 {
+    let value;
+    // SAFETY: it reads the stopwatch's register. As a barrier, it keeps the work between two readings.
+    unsafe { core::arch::asm!("ldr {}, [{}]", lateout(reg) value, in(reg) STOPWATCH[1], options(nostack, preserves_flags)) };
+    value
+}
+
+/// The readings before and after `operation`.
+#[inline(always)]
+pub fn timed<R>(operation: impl FnOnce() -> R) -> (u32, u32) {
+    let before = reading();
+    let _ = operation();
+    (before, reading())
+}
+
+fn restart_stopwatch() {
+    let [control, value, reload] = STOPWATCH.map(|address| address as *mut u32);
+    // SAFETY: nothing else uses this timer.
+    unsafe {
+        control.write_volatile(0);
+        reload.write_volatile(TOP);
+        value.write_volatile(TOP);
+        control.write_volatile(if cfg!(machine = "microbit") { 5 } else { 1 });
+    }
+}
+
+/// A tick is shorter than an instruction and both start together, so this is exact.
+fn instructions((before, after): (u32, u32)) -> u32 {
+    const TICKS_IN_125: u32 = crate::HZ / 125_000;
+    // SysTick spends its first tick at zero, before it reloads.
+    let since_start = |value: u32| ((TOP - value + u32::from(cfg!(machine = "microbit"))) * 125).div_ceil(TICKS_IN_125);
+    since_start(after) - since_start(before)
+}
+
+/// One measurement.
+#[derive(Clone, Copy)]
+pub struct Row {
+    name: &'static str,
+    events: u32,
+    overhead: u32,
+    attended: bool,
+}
+
+impl Row {
+    /// A row whose operation records `events` events each time. The cost of taking two readings is left out.
+    pub fn new(name: &'static str, events: u32) -> Self {
+        Self { name, events, overhead: 0, attended: true }.less(|| timed(|| ()))
+    }
+
+    /// Leaves out what `empty` measures instead.
+    pub fn less(self, empty: impl Fn() -> (u32, u32)) -> Self {
+        restart_stopwatch();
+        crate::spin(1.micros());
+        // An interrupt can only add to it.
+        let overhead = (0..3).map(|_| instructions(empty())).min().unwrap();
+        Self { overhead, ..self }
+    }
+
+    /// Nobody reads the ring, which is full before the first run.
+    pub fn unattended(self) -> Self {
+        Self { attended: false, ..self }
+    }
+
+    /// Measures `run`, which returns two readings. It starts from a sealed trace, as a burst does.
+    #[inline(always)]
+    pub fn measure(self, cx: &Context, mut run: impl FnMut() -> (u32, u32)) {
+        let mut file = self.open(cx);
+        let (mut total, mut worst, mut bytes) = (0, 0, 0);
+        for turn in 0..if self.attended { RUNS } else { 2 * RUNS } {
+            if turn % RUNS == 0 {
+                (total, worst) = (0, 0);
+                restart_stopwatch();
+            }
+            let cost = instructions(run()) - self.overhead;
+            (total, worst) = (total + cost, worst.max(cost));
+            bytes += if self.attended { drain(&mut file) } else { 0 };
+            crate::clock::spin_turns(GAP_TURNS);
+        }
+        self.close(cx, file, [total, worst, bytes]);
+    }
+
+    #[inline(never)]
+    fn open(&self, cx: &Context) -> File {
+        let mut path = [0; 64];
+        write!(&mut path[..], "{}.trace", self.name).unwrap();
+        settle(cx, &mut File::create(c"setup.trace").unwrap());
+        File::create(core::ffi::CStr::from_bytes_until_nul(&path).unwrap()).unwrap()
+    }
+
+    #[inline(never)]
+    fn close(&self, cx: &Context, mut file: File, [total, worst, bytes]: [u32; 3]) {
+        settle(cx, &mut file);
+        println!("row {} {RUNS} {total} {worst} {bytes} {}", self.name, self.events);
+    }
+}
+
+/// Reads the trace until the kernel has sealed it and has nothing more to say. It must raise no event.
+fn settle(_: &Context, file: &mut File) {
+    const QUIET_MILLISECONDS: u32 = 120;
+    let mut quiet = 0;
+    while cfg!(feature = "trace") && quiet < QUIET_MILLISECONDS {
+        crate::spin(500.micros());
+        quiet = if drain(file) == 0 { quiet + 1 } else { 0 };
+    }
+}
+
+#[inline(never)]
+fn drain(file: &mut File) -> u32 {
+    let (read, write) = (READ.load(Relaxed), WRITE.load(Relaxed));
+    let end = if write < read { 4 * RING_WORDS as u32 } else { write };
+    if read != end {
+        // SAFETY: the recorder has finished with these bytes, and does not touch them until `READ` moves.
+        let bytes = unsafe { core::slice::from_raw_parts(RING.as_ptr().cast::<u8>().add(read as usize), (end - read) as usize) };
+        file.write_all(bytes).unwrap();
+        READ.store(end % (4 * RING_WORDS as u32), Relaxed);
+    }
+    end - read
+}
