@@ -69,6 +69,18 @@ fn main() {
             "usize",
             number("EMB_SPILL_BYTES", 288..=2048, 1024).to_string(),
         ),
+        (
+            "CRASH_BYTES",
+            "usize",
+            number("EMB_CRASH_BYTES", 512..=32768, by_profile(1280, 640))
+                .next_multiple_of(4)
+                .to_string(),
+        ),
+        (
+            "EMBASSY_WAKERS",
+            "usize",
+            number("EMB_EMBASSY_WAKERS", 1..=256, 8).to_string(),
+        ),
         ("INTERRUPTS", "usize", interrupts.to_string()),
         (
             "THREAD_SLOTS",

@@ -21,6 +21,8 @@ impl Bits {
     pub const K_FAULT: Self = Self(1 << (BitWord::BITS - 2));
     /// Reserved for a budget's overrun.
     pub const K_BUDGET: Self = Self(1 << (BitWord::BITS - 3));
+    /// What the waker of a future sets. See [`Context::block_on`](crate::Context::block_on).
+    pub const K_WAKER: Self = Self(1 << (BitWord::BITS - 4));
 
     /// The application's bit number `index`.
     ///

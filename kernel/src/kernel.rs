@@ -2,14 +2,16 @@
 
 use core::cell::Cell;
 
+use crate::fault::{self, FaultKind};
 use crate::list::{Link, List};
-use crate::lock::{Locked, Shared};
+use crate::lock::{Locked, Shared, masked};
 use crate::object::Object;
 use crate::ready::Ready;
 use crate::thread::IDLE;
 use crate::time::clock::Timebase;
 use crate::time::deadline::Deadline;
-use crate::{Thread, trace};
+use crate::trace::Site;
+use crate::{Error, Result, Thread, trace};
 
 /// One structure, so that one register reaches all that the fast paths need.
 #[repr(C)]
@@ -19,6 +21,7 @@ pub(crate) struct Kernel {
     pub(crate) busy: Cell<bool>,
     pub(crate) booted: Cell<bool>,
     pub(crate) started: Cell<bool>,
+    frozen: Cell<bool>,
     /// The thread whose registers are in the core.
     pub(crate) current: Cell<&'static Thread>,
     pub(crate) ready: Ready,
@@ -34,6 +37,7 @@ pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
     busy: Cell::new(false),
     booted: Cell::new(false),
     started: Cell::new(false),
+    frozen: Cell::new(false),
     current: Cell::new(&IDLE),
     ready: Ready::new(),
     threads: Cell::new(None),
@@ -60,4 +64,18 @@ pub(crate) fn boot(lock: Locked<'_>) {
     if !kernel(lock).booted.get() {
         first_time(lock);
     }
+}
+
+/// Ends initialisation: from now until a reset, starting a thread or a queue and destroying an object
+/// are misuse, which is [`Error::Denied`] in a release build. The kernel's own threads still start.
+pub fn freeze_system() {
+    masked(|lock| kernel(lock).frozen.set(true));
+}
+
+#[inline(always)]
+pub(crate) fn check_not_frozen(lock: Locked<'_>, site: Site) -> Result {
+    if kernel(lock).frozen.get() {
+        return Err(fault::misuse(FaultKind::ApiLifecycle, Error::Denied, site));
+    }
+    Ok(())
 }

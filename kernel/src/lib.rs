@@ -38,9 +38,12 @@ mod callback;
 pub mod config;
 mod context;
 mod control;
+#[cfg(target_os = "none")]
+pub mod crash;
 mod descriptor;
 mod error;
 pub mod fault;
+mod future;
 mod ipc;
 mod kernel;
 mod list;
@@ -56,6 +59,7 @@ pub mod rtt;
 mod scheduler;
 mod semaphore;
 mod slice;
+mod spawn;
 mod stack;
 mod sync;
 mod thread;
@@ -63,6 +67,7 @@ pub mod time;
 mod timer;
 pub mod trace;
 mod wait;
+pub mod watchdog;
 mod work;
 
 pub use bits::Bits;
@@ -72,6 +77,7 @@ pub use emb_trace_format::descriptor::WorkState;
 pub use emb_trace_format::{Lifecycle, WaitMode};
 pub use error::{Error, Result};
 pub use ipc::{MessageQueue, Pipe, SendError};
+pub use kernel::freeze_system;
 #[cfg(feature = "heap")]
 pub use memory::Heap;
 pub use memory::{Arena, ArenaBox, Block, Pool};

@@ -87,7 +87,7 @@ impl Thread {
         Ok(())
     }
 
-    fn set_bits(&'static self, bits: u32, site: Site) {
+    pub(crate) fn set_bits(&'static self, bits: u32, site: Site) {
         locked(|lock| {
             let outcome = self.deliver(lock, bits, None, site);
             trace::record(lock, || Event::NotifySet {

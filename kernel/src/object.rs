@@ -280,6 +280,7 @@ impl Object {
 
     pub(crate) fn destroy(&'static self, site: Site) -> Result {
         locked(|lock| {
+            crate::kernel::check_not_frozen(lock, site)?;
             self.admit(lock)?;
             let state = self.state(lock);
             let owned = state.owner.get().is_some();

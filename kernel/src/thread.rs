@@ -145,7 +145,9 @@ impl Thread {
         stack: &'static Stack<BYTES>,
         entry: fn(&Context),
     ) -> Result {
-        self.start_on(stack.unclaimed(), entry, Site::caller())
+        let site = Site::caller();
+        masked(|lock| kernel::check_not_frozen(lock, site))?;
+        self.start_on(stack.unclaimed(), entry, site)
     }
 
     pub(crate) fn start_on(
@@ -154,7 +156,14 @@ impl Thread {
         entry: fn(&Context),
         site: Site,
     ) -> Result {
-        let region = locked(|lock| {
+        self.launch(self.claim(stack, site)?, entry, site);
+        Ok(())
+    }
+
+    /// Reserves the thread and `stack` for a [`Self::launch`].
+    #[inline(always)]
+    pub(crate) fn claim(&'static self, stack: Unclaimed, site: Site) -> Result<Region> {
+        locked(|lock| {
             kernel::boot(lock);
             let state = self.state(lock);
             if self.object.state(lock).destroyed.get() {
@@ -170,7 +179,11 @@ impl Thread {
             };
             state.starting.set(true);
             Ok(region)
-        })?;
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn launch(&'static self, region: Region, entry: fn(&Context), site: Site) {
         // This takes time in proportion to the stack, so interrupts stay unmasked.
         region.fill();
         let saved = port::prepare_thread(self, region);
@@ -182,7 +195,6 @@ impl Thread {
             self.begin(lock, region, site);
             ready::add(lock, self);
         });
-        Ok(())
     }
 
     /// Marks the thread as started, and lists it for debuggers.

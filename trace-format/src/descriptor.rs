@@ -162,8 +162,6 @@ table! {
         DataEnd,
         /// The flight recorder's [`crate::recorder::Spill`].
         Spill,
-        /// The [`crate::crash`] record in retained RAM. Its header gives its length.
-        CrashRecord,
     }
 }
 

@@ -6,6 +6,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering, compiler_fence};
 
 use super::Offsets;
+use crate::fault::overheard;
 
 struct Logger {
     encoder: defmt::Encoder,
@@ -113,6 +114,7 @@ pub fn acquire() {
     if let Some(count) = unreported {
         defmt::println!("({=u32} log messages did not fit in the ring)", count);
     }
+    overheard::forget();
     let begun = with(|logger| {
         let Logger {
             encoder,
@@ -139,6 +141,7 @@ pub fn acquire() {
 /// Adds to the message.
 pub fn write(bytes: &[u8]) {
     cortex_m::interrupt::free(|_| {
+        overheard::listen(bytes);
         with(|logger| {
             let Logger { encoder, ring, .. } = logger.as_mut()?;
             encoder.write(bytes, |bytes| ring.append(bytes));

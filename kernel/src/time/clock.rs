@@ -71,12 +71,9 @@ impl Driver {
             "a clock has a rate, and 16 to 32 bits"
         );
         let (second, counts) = (1_000_000_000, C::HZ as u64 * TICK_NS as u64);
-        let (mut divisor, mut rest) = (second, counts);
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
+        let (ticks, counts) = lowest_terms(second, counts);
         assert!(
-            counts / divisor < 1 << 30,
+            counts < 1 << 30,
             "the clock's rate does not suit EMB_TICK_NS; choose a shorter tick"
         );
         let (hz, trace_counter) = match C::TRACE_COUNTER {
@@ -105,8 +102,8 @@ impl Driver {
             },
             is_systick: C::IS_SYSTICK,
             mask: u32::MAX >> (32 - C::BITS),
-            ticks: (second / divisor) as u32,
-            counts: (counts / divisor) as u32,
+            ticks: ticks as u32,
+            counts: counts as u32,
             longest_alarm,
             latency: C::ARMING_LATENCY,
             start: C::start,
@@ -115,6 +112,21 @@ impl Driver {
             trace_counter,
         }
     }
+}
+
+pub(super) const fn lowest_terms(above: u64, below: u64) -> (u64, u64) {
+    let (mut divisor, mut rest) = (above, below);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (above / divisor, below / divisor)
+}
+
+/// The most by which kernel time is behind the true time: the rest of a tick, and the rest of a count.
+#[inline(always)]
+pub(super) fn lag() -> Duration {
+    let Driver { ticks, counts, .. } = *driver();
+    Duration((ticks + counts - 1).div_ceil(counts) as Tick)
 }
 
 /// Chooses the [`Clock`] that the kernel runs on. A firmware has exactly one.

@@ -6,12 +6,16 @@
 
 pub(crate) mod clock;
 pub(crate) mod deadline;
+mod delay;
+#[cfg(feature = "embassy-time")]
+mod embassy;
 
 use core::cmp::Ordering;
 use core::ops::{Add, AddAssign, Mul, Sub};
 
 pub use clock::{Clock, Driver, stamp_hz};
 pub use deadline::{alarm, next_deadline};
+pub use delay::Delay;
 
 #[cfg(target_os = "none")]
 pub use crate::port::cortex_m::systick::SysTick;
@@ -229,9 +233,9 @@ impl Timeout {
     pub(crate) fn deadline(self, now: Instant) -> Option<Instant> {
         match self {
             Self::NoWait | Self::After(Duration::ZERO) => Some(now),
-            // Part of the current tick has gone, so one more is needed never to be early.
             Self::After(duration) if duration <= Duration::MAX => {
-                Some(now + duration + Duration(1))
+                let never_early = duration + clock::lag();
+                Some(now + never_early.min(Duration(Tick::MAX / 2)))
             }
             Self::Until(deadline) => Some(deadline),
             Self::After(_) | Self::Forever => None,

@@ -1,6 +1,6 @@
 //! The hooks of a build without tracing.
 
-use emb_trace_format::{Event, ObjectId};
+use emb_trace_format::{Event, FaultKind, ObjectId, SiteId};
 
 use super::Site;
 use crate::Thread;
@@ -30,6 +30,8 @@ nothing! {
     clock_checked(Locked<'_>);
     alarm(Locked<'_>, Instant);
     serve();
+    fault(Locked<'_>, FaultKind, u32, SiteId);
+    set_frozen(Locked<'_>, bool);
 }
 
 #[inline(always)]
@@ -40,4 +42,15 @@ pub(crate) fn service_due(_: Locked<'_>) -> Option<Instant> {
 #[inline(always)]
 pub(crate) fn wants_service(_: Locked<'_>) -> bool {
     false
+}
+
+#[cfg(target_os = "none")]
+nothing! {
+    repeat_fault();
+    await_reader();
+}
+
+#[cfg(target_os = "none")]
+pub(crate) fn boot_number(_: Locked<'_>) -> u16 {
+    0
 }

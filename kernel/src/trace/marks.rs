@@ -1,8 +1,9 @@
 //! The application's own events: spans and values.
 
+use critical_section::CriticalSection;
 use emb_trace_format::{Classes, Event, Label, LabelId};
 
-use super::{COMPILED, ids, record};
+use super::{COMPILED, Site, ids, record};
 use crate::lock::masked;
 use crate::port;
 
@@ -41,6 +42,31 @@ fn mark(label: &'static Label, event: impl FnOnce(LabelId) -> Event) {
             });
         });
     }
+}
+
+/// Runs `section` in the firmware's critical section, as `critical_section::with` does, and records
+/// it with the caller's line. `embtrace why` then names it where it delayed a handler.
+///
+/// Blocking in it is a fault. On the sim port it needs the `std` feature of critical-section.
+#[inline(always)]
+#[track_caller]
+pub fn critical<R>(section: impl FnOnce(CriticalSection<'_>) -> R) -> R {
+    let site = Site::caller();
+    let traced = |token: CriticalSection<'_>| {
+        masked(|lock| {
+            record(lock, || Event::CriticalBegin {
+                site: site.id(lock),
+            })
+        });
+        let result = section(token);
+        masked(|lock| record(lock, || Event::CriticalEnd {}));
+        result
+    };
+    #[cfg(target_os = "none")]
+    return critical_section::with(traced);
+    // A host's critical section does not hold off simulated interrupts.
+    #[cfg(not(target_os = "none"))]
+    masked(|_| critical_section::with(traced))
 }
 
 /// Marks the rest of the scope in the trace, under a name. Any context may do so.

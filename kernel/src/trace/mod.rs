@@ -10,6 +10,10 @@ mod absent;
 #[cfg(not(feature = "trace"))]
 pub(crate) use absent::*;
 
+#[cfg(all(feature = "trace", target_os = "none"))]
+mod aftermath;
+#[cfg(all(feature = "trace", target_os = "none"))]
+pub(crate) use aftermath::*;
 #[cfg(feature = "trace")]
 mod restate;
 #[cfg(feature = "trace")]
@@ -34,7 +38,7 @@ pub use emb_trace_format::Label;
 pub(crate) use ids::{Site, Traced};
 #[doc(hidden)]
 pub use marks::benchmark;
-pub use marks::{Span, value};
+pub use marks::{Span, critical, value};
 
 /// The classes of event that this build can record.
 pub const COMPILED: Classes = if cfg!(feature = "trace") {
@@ -61,4 +65,15 @@ pub fn interrupt(handler: impl FnOnce()) {
     if let Some(entered) = entered {
         crate::lock::masked(|lock| entered.exit(lock));
     }
+}
+
+/// Keeps the flight recorder as it is, for a debugger or a crash record to read much later.
+/// A live reader still gets every event. See also [`WorkQueue::freeze_trace_above`](crate::WorkQueue::freeze_trace_above).
+pub fn freeze() {
+    crate::lock::masked(|lock| set_frozen(lock, true));
+}
+
+/// Lets the flight recorder overwrite its events again.
+pub fn thaw() {
+    crate::lock::masked(|lock| set_frozen(lock, false));
 }

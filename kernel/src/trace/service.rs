@@ -63,6 +63,11 @@ fn service(lock: Locked<'_>) -> &Service {
     &tracer(lock).service
 }
 
+#[cfg(target_os = "none")]
+pub(crate) fn has_reader(lock: Locked<'_>) -> bool {
+    service(lock).has_reader(lock, clock::now(lock))
+}
+
 /// A stretch was opened.
 pub(super) fn schedule(lock: Locked<'_>) {
     if !service(lock).scheduled.get() && !service(lock).wanted.get() {

@@ -5,7 +5,7 @@ use core::cell::Cell;
 use core::ptr;
 
 use emb_trace_format::recorder::{Identity, Recorder, Ring, Source, Spill};
-use emb_trace_format::{Classes, Event, ObjectId};
+use emb_trace_format::{Classes, Event, FaultKind, ObjectId, SiteId};
 
 use super::ids::Bases;
 use super::service::Service;
@@ -16,6 +16,8 @@ use crate::thread::IDLE;
 use crate::time::clock::Stamp;
 use crate::{Thread, config, port, time};
 
+/// Start-up leaves it alone, so that it can be read after a warm reset.
+#[cfg_attr(target_os = "none", unsafe(link_section = ".uninit.emb.spill"))]
 pub(crate) static SPILL: Spill<[core::sync::atomic::AtomicU32; config::SPILL_BYTES / 4]> =
     Spill::new();
 
@@ -84,6 +86,8 @@ pub(crate) fn start(lock: Locked<'_>) {
         boot: port::next_boot(),
         simulated: cfg!(not(target_os = "none")),
     };
+    #[cfg(target_os = "none")]
+    super::note_spill_end(lock);
     tracer(lock).recorder.start(identity, &SPILL);
     port::trace_interrupts();
 }
@@ -183,6 +187,29 @@ impl Entered {
 /// Lets a reader trust everything recorded so far.
 pub(crate) fn seal(lock: Locked<'_>) {
     tracer(lock).recorder.seal(counter(lock));
+}
+
+/// Records the last event of this boot.
+#[inline(never)]
+pub(crate) fn fault(lock: Locked<'_>, kind: FaultKind, address: u32, site: SiteId) {
+    if kernel(lock).booted.get() {
+        write_now(
+            lock,
+            Event::Fault {
+                kind,
+                address,
+                site,
+            },
+        );
+        seal(lock);
+        #[cfg(target_os = "none")]
+        super::note_fault(lock, kind, address, site);
+    }
+}
+
+pub(crate) fn set_frozen(lock: Locked<'_>, frozen: bool) {
+    kernel::boot(lock);
+    tracer(lock).recorder.freeze(counter(lock), frozen);
 }
 
 /// Called at least twice for each wrap of the counter.

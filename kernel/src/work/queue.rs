@@ -42,6 +42,7 @@ pub(crate) struct QueueState {
     pub(crate) max_length: Cell<u32>,
     pub(crate) started_at: Cell<u64>,
     pub(crate) max_latency: Cell<u64>,
+    latency_limit: Cell<u64>,
     pub(crate) max_duration: Cell<u64>,
     pub(crate) longest_item: Link<Work>,
 }
@@ -71,6 +72,7 @@ impl WorkQueue {
                 max_length: Cell::new(0),
                 started_at: Cell::new(0),
                 max_latency: Cell::new(0),
+                latency_limit: Cell::new(u64::MAX),
                 max_duration: Cell::new(0),
                 longest_item: Cell::new(None),
             }),
@@ -80,7 +82,9 @@ impl WorkQueue {
     /// Starts the queue's thread on `stack`, which its handlers run on.
     #[track_caller]
     pub fn start<const BYTES: usize>(&'static self, stack: &'static Stack<BYTES>) -> Result {
-        self.start_on(stack.unclaimed(), Site::caller())
+        let site = Site::caller();
+        masked(|lock| kernel::check_not_frozen(lock, site))?;
+        self.start_on(stack.unclaimed(), site)
     }
 
     pub(crate) fn start_on(&'static self, stack: Unclaimed, site: Site) -> Result {
@@ -216,10 +220,6 @@ impl WorkQueue {
         let now = clock::stamp(lock);
         let latency = now.ticks.wrapping_sub(work.item(lock).submitted_at.get());
         state.started_at.set(now.ticks);
-        if latency > state.max_latency.get() {
-            core::hint::cold_path();
-            state.max_latency.set(latency);
-        }
         if latency >> DELTA_BITS == 0 {
             trace::record_at(lock, now, || Event::WorkStartPrompt {
                 item: work.id(lock),
@@ -230,6 +230,13 @@ impl WorkQueue {
                 queue: self.id(lock),
                 latency: Ticks(latency),
             });
+        }
+        if latency > state.max_latency.get() {
+            core::hint::cold_path();
+            state.max_latency.set(latency);
+            if latency > state.latency_limit.get() {
+                trace::set_frozen(lock, true);
+            }
         }
         Some(work)
     }
@@ -343,6 +350,7 @@ impl WorkQueue {
     pub fn destroy(&'static self, _: &Context) -> Result {
         let site = Site::caller();
         locked(|lock| {
+            kernel::check_not_frozen(lock, site)?;
             let thread = self.thread.state(lock);
             if self.is_destroyed(lock) {
                 return Err(Error::Destroyed);
@@ -370,6 +378,15 @@ impl WorkQueue {
             }
             Ok(())
         })
+    }
+
+    /// Freezes the flight recorder when a handler starts more than `limit` after its submit, and
+    /// later than any before it. See [`trace::freeze`].
+    pub fn freeze_trace_above(&'static self, limit: crate::time::Duration) {
+        let (nanos, hz) = (limit.as_nanos(), u64::from(clock::stamp_hz()));
+        let whole_seconds = (nanos / 1_000_000_000).saturating_mul(hz);
+        let stamps = whole_seconds.saturating_add(nanos % 1_000_000_000 * hz / 1_000_000_000);
+        masked(|lock| self.state(lock).latency_limit.set(stamps));
     }
 
     /// The number of pending items.

@@ -42,3 +42,9 @@ macro_rules! exit_on_panic {
         }
     };
 }
+
+/// Whether `word` is on the semihosting command line, as from `-semihosting-config arg=WORD`.
+pub fn argument(word: &str) -> bool {
+    semihosting::experimental::env::args::<48>()
+        .is_ok_and(|words| (&words).any(|it| it == Ok(word)))
+}

@@ -11,7 +11,7 @@ const _: () = assert!(UART0 as u8 == UART0_LINE && ADC as u8 == ADC_LINE && DMA 
 macro_rules! scenario {
     ($module:ident $(, $line:ident)?) => {
         $crate::clock!();
-        $crate::exit_on_panic!();
+        ::emb::fault_handlers!();
 
         $(const _: () = {
             use $crate::interrupt;

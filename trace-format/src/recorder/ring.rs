@@ -71,6 +71,19 @@ impl<const WORDS: usize> Spill<[AtomicU32; WORDS]> {
     }
 }
 
+impl Spill {
+    /// The newer stretch if writing stopped at byte `end`, and the half that may hold the older.
+    pub fn halves(&self, end: u32) -> [&[AtomicU32]; 2] {
+        let (half, end) = (self.words.len() / 2, end as usize / 4);
+        let (newer, older) = if end > half {
+            (half..end, 0..half)
+        } else {
+            (0..end, half..half * 2)
+        };
+        [newer, older].map(|range| self.words.get(range).unwrap_or_default())
+    }
+}
+
 /// The place in a ring where the next word goes.
 ///
 /// Either `limit` is zero, or `offset` is a multiple of four and `limit + 8` is below `size`.

@@ -5,7 +5,7 @@
 
 use core::cell::Cell;
 use core::mem::offset_of;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use super::{MUTED_SHIFT, Recorder, Ring, Source, Spill};
 use crate::descriptor::{Entry, Place};
@@ -114,6 +114,26 @@ impl<'r> Recorder<'r> {
             .ring
             .get()
             .map(|ring| ring.read.load(Ordering::Relaxed))
+    }
+
+    /// Whether the reader has taken every event so far.
+    pub fn is_all_read(&self) -> bool {
+        self.output() == Output::Sealed && self.read_offset() == Some(self.stretch.ring_write.get())
+    }
+
+    /// The last `words` words before the ring's latest seal, read or not: the older part, and the newer.
+    pub fn ring_history(&self, words: usize) -> [&'r [AtomicU32]; 2] {
+        let ring = self.stretch.ring.get().map_or(&[][..], |ring| ring.words);
+        let end = self.stretch.ring_write.get() as usize / 4;
+        let (newer, older) = ring.split_at_checked(end).unwrap_or_default();
+        let last = |part: &'r [AtomicU32], words| {
+            part.get(part.len().saturating_sub(words)..)
+                .unwrap_or_default()
+        };
+        [
+            last(older, words.saturating_sub(newer.len())),
+            last(newer, words),
+        ]
     }
 
     /// Where events go now.

@@ -2,8 +2,6 @@
 
 use core::arch::asm;
 
-use crate::fault::Fault;
-
 pub(super) const ICSR: *mut u32 = 0xe000_ed04_usize as _;
 const PEND_SWITCH: u32 = 1 << 28;
 
@@ -64,11 +62,4 @@ pub(crate) fn request_switch() {
 pub(crate) fn await_switch() {
     // SAFETY: barriers change no state. Other threads run here, hence no `nomem`.
     unsafe { asm!("dsb", "isb", options(nostack, preserves_flags)) };
-}
-
-pub(crate) fn stop(_: Fault) -> ! {
-    mask_in_handler();
-    loop {
-        cortex_m::asm::nop();
-    }
 }

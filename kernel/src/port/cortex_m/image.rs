@@ -60,7 +60,6 @@ pub(crate) fn label_id(label: &'static Label, base: *const ()) -> u32 {
 }
 
 /// The checksum of the code, the constants and the initial values of variables.
-#[cfg_attr(not(feature = "trace"), allow(dead_code))]
 pub(crate) fn build_id() -> u32 {
     #[inline(never)]
     fn add(mut sum: u32, start: *const u32, bytes: usize) -> u32 {

@@ -79,7 +79,7 @@ fn exchange(lock: Locked<'_>, saved: usize) -> usize {
     let bottom = leaving.stack.get().bottom;
     // SAFETY: a thread that has run has a stack, and this is its first word.
     if saved <= bottom.addr() || unsafe { bottom.read_volatile() } != STACK_FILL {
-        overflowed();
+        overflowed(lock);
     }
     let next = scheduler::switch(lock).state(lock);
     limit_stack(next.stack.get());
@@ -88,8 +88,9 @@ fn exchange(lock: Locked<'_>, saved: usize) -> usize {
 
 #[cold]
 #[inline(never)]
-fn overflowed() -> ! {
-    fault::raise(FaultKind::StackOverflow, Site::NONE)
+fn overflowed(lock: Locked<'_>) -> ! {
+    let leaving = kernel(lock).current.get();
+    fault::blame(FaultKind::StackOverflow, Some(leaving), Site::NONE)
 }
 
 /// Lets an Armv8-M core fault before a thread writes below `stack`. It leaves room for what PendSV

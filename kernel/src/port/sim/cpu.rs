@@ -292,7 +292,7 @@ pub(crate) fn prepare_thread(_: &'static Thread, _: Region) -> usize {
     })
 }
 
-pub(crate) fn stop(fault: Fault) -> ! {
+pub(crate) fn stop(fault: Fault, _: Option<&Thread>) -> ! {
     CPU.with(|cpu| {
         if !cpu.yielder.get().is_null() {
             cpu.suspend(Pause::Fault(fault));
