@@ -15,6 +15,9 @@ fn main() {
         ),
         _ => ("an385", "0, LENGTH = 4M", "0x20000000, LENGTH = 4M"),
     };
+    // Leaves room for a bootloader.
+    println!("cargo::rerun-if-env-changed=FLASH_START");
+    let flash = env::var("FLASH_START").map_or(flash.into(), |at| format!("{at}, LENGTH = 128K"));
     let memory = format!("MEMORY {{\n  FLASH : ORIGIN = {flash}\n  RAM : ORIGIN = {ram}\n}}\n");
     let device = INTERRUPTS.map(|name| format!("PROVIDE({name} = DefaultHandler);\n"));
     let out = PathBuf::from(env::var("OUT_DIR").expect("cargo sets OUT_DIR"));

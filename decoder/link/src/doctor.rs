@@ -110,7 +110,7 @@ pub fn doctor(arguments: &LinkArgs, elf: Option<&Elf>) -> Vec<Check> {
 fn check_mutexes(file: &[u8]) -> Check {
     let traces = [
         "thread_mode::ThreadModeRawMutex",
-        "ThreadModeMutex can only be locked",
+        "ThreadModeMutex can only be ",
     ];
     match traces
         .into_iter()

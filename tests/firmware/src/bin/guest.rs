@@ -1,8 +1,11 @@
-//! An application that had RTT and a defmt timestamp of its own before it had emb.
+//! An application that had its own RTT block, defmt timestamp and Embassy mutex before it had emb.
 #![no_std]
 #![no_main]
 
+use core::cell::Cell;
+
 use emb::prelude::*;
+use embassy_sync::blocking_mutex::ThreadModeMutex;
 
 emb_firmware::clock!();
 emb_firmware::exit_on_panic!();
@@ -10,9 +13,11 @@ defmt::timestamp!("{=u64}", 7);
 
 static APP: Thread = Thread::new(Priority::new(3));
 static APP_STACK: Stack<1024> = Stack::new();
+static STEP: ThreadModeMutex<Cell<i32>> = ThreadModeMutex::new(Cell::new(0));
 
 fn app(cx: &Context) {
-    for step in 0..3 {
+    for _ in 0..3 {
+        let step = STEP.lock(|step| step.replace(step.get() + 1));
         emb::value!("step", step);
         defmt::info!("step {}", step);
         cx.wait_any(Bits::at(0), 1.millis()).unwrap_err();
