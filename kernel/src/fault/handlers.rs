@@ -17,7 +17,8 @@ use super::{Fault, Pushed, overheard};
 use crate::crash::{self, Cause, Message};
 use crate::kernel::kernel;
 use crate::lock::{Locked, Shared, masked};
-use crate::{Thread, port, trace};
+use crate::trace::{self, Site};
+use crate::{Thread, port};
 
 /// How far the failure has got. A stack that overflowed may have written over it, so each stage
 /// is a number that is unlikely to be there by accident.
@@ -78,7 +79,7 @@ pub fn record_panic(info: &PanicInfo<'_>) {
             let cause = Cause::at(FaultKind::Panic, info.location(), Message::Panic(info));
             // SAFETY: the compiler makes every location a constant in the image.
             let constant = |at| unsafe { &*core::ptr::from_ref::<Location<'_>>(at).cast() };
-            let site = trace::Site::at(info.location().map(constant));
+            let site = info.location().map(constant).map_or(Site::NONE, Site::at);
             record(lock, cause, registers, site.id(lock));
         });
     });

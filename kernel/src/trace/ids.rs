@@ -31,11 +31,6 @@ impl Site {
         Self([Some(location); _])
     }
 
-    #[cfg(target_os = "none")]
-    pub(crate) fn at(location: Option<&'static Location<'static>>) -> Self {
-        Self([location; _])
-    }
-
     #[inline(always)]
     pub(crate) fn location(self) -> Option<&'static Location<'static>> {
         self.0.first().copied().flatten()
