@@ -1,5 +1,6 @@
 //! Holds a trace against budgets. A budget passes only on evidence that is whole.
 
+mod arguments;
 mod budget;
 mod tripwire;
 mod unfinished;
@@ -9,6 +10,7 @@ use std::fmt;
 use emb_trace_format::Classes;
 use serde::Serialize;
 
+pub use arguments::BudgetArgs;
 pub use budget::{Budget, BudgetError};
 pub use tripwire::Tripwire;
 pub use unfinished::Unfinished;

@@ -31,8 +31,10 @@ use tape::{Tape, Waiter};
 /// Which delays [`Why`] keeps.
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// How many for each queue and each thread. Each item keeps its one worst.
+    /// How many for each queue and each thread.
     pub count: usize,
+    /// How many for each item.
+    pub per_item: usize,
     /// Only the starts of items that have this name.
     pub item: Option<String>,
     /// Only delays that end in this part of the trace.
@@ -43,6 +45,7 @@ impl Default for Selection {
     fn default() -> Self {
         Self {
             count: 10,
+            per_item: 1,
             item: None,
             window: None,
         }
@@ -128,6 +131,12 @@ impl Why {
         Some(self.explain(model, self.items.get(item)?.delays.first()?))
     }
 
+    /// The worst starts of `item`, worst first.
+    pub fn worst_starts_of(&self, model: &Model, item: ItemIx) -> Vec<Explanation> {
+        let delays = self.items.get(item).into_iter().flat_map(|own| &own.delays);
+        delays.map(|delay| self.explain(model, delay)).collect()
+    }
+
     /// The pending items and woken threads that `chosen` accepts and that have waited longest.
     pub fn still_waiting(
         &self,
@@ -200,7 +209,9 @@ impl Why {
     #[cold]
     fn keep_start(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, ns: u64) {
         if let Some(delay) = self.delay(model, queue, Some(item), ns) {
-            self.items.at(item).keep(delay.clone(), 1);
+            self.items
+                .at(item)
+                .keep(delay.clone(), self.selection.per_item);
             self.queues.at(queue).keep(delay, self.selection.count);
         }
     }

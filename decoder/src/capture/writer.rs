@@ -11,7 +11,7 @@ use super::note::Note;
 use super::{CaptureError, VERSION};
 use crate::input::Input;
 use crate::stream::Framer;
-use crate::symbols::{LogDecoder, Symbols};
+use crate::symbols::{LogDecoder, SymbolTable, Symbols};
 
 /// A capture being written. It keeps nothing back, so a killed program loses no input that it has passed in.
 pub struct Writer<W = File> {
@@ -95,6 +95,13 @@ impl<W: Write> Writer<W> {
         } else if let Some(note) = Note::of(input) {
             note.append_to(&mut bytes);
         }
+        self.put(&bytes)
+    }
+
+    /// Appends names that another capture holds, before the inputs that are copied from it.
+    pub fn learn(&mut self, names: &SymbolTable) -> Result<(), CaptureError> {
+        let mut bytes = Vec::new();
+        Note::Names(Box::new(names.clone())).append_to(&mut bytes);
         self.put(&bytes)
     }
 

@@ -270,7 +270,8 @@ impl Stats {
         }
     }
 
-    fn queue(&self, model: &Model, index: ThreadIx) -> QueueReport {
+    /// The figures of one queue.
+    pub fn queue(&self, model: &Model, index: ThreadIx) -> QueueReport {
         let untouched = Default::default();
         let stats = self.queues.get(index).unwrap_or(&untouched);
         let gate = self.gate(model, Classes::WORK);
@@ -319,7 +320,8 @@ impl Stats {
         self.gate(model, Classes::THREAD).cpu(ns)
     }
 
-    fn thread(&self, model: &Model, index: ThreadIx) -> ThreadReport {
+    /// The figures of one thread.
+    pub fn thread(&self, model: &Model, index: ThreadIx) -> ThreadReport {
         let untouched = Default::default();
         let stats = self.threads.get(index).unwrap_or(&untouched);
         let (thread, gate) = (&model[index], self.gate(model, Classes::THREAD));
@@ -338,7 +340,8 @@ impl Stats {
         }
     }
 
-    fn interrupt(&self, model: &Model, index: IrqIx) -> InterruptReport {
+    /// The figures of one interrupt.
+    pub fn interrupt(&self, model: &Model, index: IrqIx) -> InterruptReport {
         let untouched = Default::default();
         let stats = self.interrupts.get(index).unwrap_or(&untouched);
         let mut gate = self.gate(model, Classes::INTERRUPT);

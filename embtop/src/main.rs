@@ -1,0 +1,5 @@
+//! The `embtop` command.
+
+fn main() -> std::process::ExitCode {
+    embtop::main()
+}

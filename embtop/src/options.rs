@@ -1,0 +1,85 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use emb_decoder::check::BudgetArgs;
+use emb_decoder::units::parse_ns;
+use emb_link::LinkArgs;
+
+const USAGE: &str = "embtop --demo [SCENARIO]
+       embtop FIRMWARE.elf --chip NAME [--probe SELECTOR]
+       embtop [FIRMWARE.elf] --tcp HOST:PORT
+       embtop [FIRMWARE.elf] --serial PORT [--baud N]
+       embtop CAPTURE [--elf FIRMWARE.elf]";
+
+/// Shows an emb kernel's work queues, notification bits and threads, live or from a capture.
+#[derive(Parser)]
+#[command(version, override_usage = USAGE, arg_required_else_help = true)]
+pub struct Options {
+    /// The firmware's ELF, a capture to replay, or - for standard input
+    #[arg(value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Run a scenario on the simulated kernel
+    #[arg(long, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "uart")]
+    #[arg(conflicts_with_all = ["file", "elf", "tcp", "serial", "flash", "reset", "classes", "doctor", "gdb_port"])]
+    pub demo: Option<String>,
+    /// The firmware, for the names that raw bytes lack
+    #[arg(long, value_name = "ELF")]
+    pub elf: Option<PathBuf>,
+    /// Write a capture
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Let --record replace a file
+    #[arg(long, requires = "record")]
+    pub force: bool,
+    /// No UI: print a summary at the end. A demo or a replay runs at full speed
+    #[arg(long)]
+    pub headless: bool,
+    /// No UI: print the firmware's logs, and on a fault its backtrace, with exit status 1
+    #[arg(long)]
+    pub log: bool,
+    /// Stop after this much target time, such as 5s
+    #[arg(long, value_name = "TIME", value_parser = parse_ns)]
+    pub duration: Option<u64>,
+    /// Save the recent history when a fault occurs or a budget is breached
+    #[arg(long)]
+    pub trigger: bool,
+    /// Where --trigger and the s and S keys save
+    #[arg(long, value_name = "DIRECTORY", default_value = ".")]
+    pub save_dir: PathBuf,
+    /// Draw with ASCII only
+    #[arg(long)]
+    pub ascii: bool,
+    /// Let GDB share the probe, on this port of 127.0.0.1
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["tcp", "serial"])]
+    pub gdb_port: Option<u16>,
+    /// List the debug probes that are plugged in
+    #[arg(long)]
+    pub list_probes: bool,
+    /// Check the probe, the firmware and the link, and say what to change
+    #[arg(long)]
+    pub doctor: bool,
+    #[command(flatten, next_help_heading = "Budgets, for --trigger and the summary")]
+    pub budgets: BudgetArgs,
+    #[command(flatten)]
+    pub link: LinkArgs,
+    /// The command line itself asks for a board. The environment may name a chip for other uses.
+    #[arg(skip)]
+    pub wants_board: bool,
+}
+
+impl Options {
+    /// Exits on bad usage.
+    pub fn from_arguments() -> Self {
+        let matches = Self::command().get_matches();
+        let mut options = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let of_boards = [
+            "chip", "probe", "tcp", "serial", "flash", "reset", "classes", "gdb_port", "doctor",
+        ];
+        let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        options.wants_board = of_boards.into_iter().any(is_typed);
+        options
+    }
+}

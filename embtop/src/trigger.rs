@@ -1,0 +1,118 @@
+//! Saves the recent history when something goes wrong and nobody is watching.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use emb_decoder::check::{Budget, Evidence, Status, Tripwire, Unfinished, Verdict};
+use emb_decoder::model::Observer;
+use parking_lot::Mutex;
+
+use crate::state::{State, Window};
+
+/// A board in a reset loop must not fill the disk.
+const MAX_CAPTURES: usize = 100;
+
+/// Follows the budgets, and saves captures if it has a directory for them.
+pub struct Trigger {
+    directory: Option<PathBuf>,
+    budgets: Vec<Budget>,
+    tripwire: Tripwire,
+    unfinished: Unfinished,
+    /// The count of breaching samples when the budgets were last judged.
+    judged: u64,
+    /// The value that was last saved, for each budget and subject that is breached.
+    saved: BTreeMap<String, u64>,
+    /// The latest boot whose fault has been saved.
+    faulted: u64,
+    captures: usize,
+}
+
+impl Trigger {
+    pub fn new(directory: Option<PathBuf>, budgets: Vec<Budget>) -> Self {
+        Self {
+            directory,
+            tripwire: Tripwire::new(budgets.clone()),
+            budgets,
+            unfinished: Unfinished::default(),
+            judged: 0,
+            saved: BTreeMap::new(),
+            faulted: 0,
+            captures: 0,
+        }
+    }
+
+    /// What must follow the trace, if there are budgets.
+    pub fn observer(&mut self) -> impl Observer {
+        (!self.budgets.is_empty()).then_some((&mut self.tripwire, &mut self.unfinished))
+    }
+
+    pub fn verdict(&self, state: &State) -> Option<Verdict> {
+        let evidence = Evidence {
+            model: state.model(),
+            stats: state.stats(Window::AllTime),
+            why: state.why(),
+            unfinished: &self.unfinished,
+        };
+        (!self.budgets.is_empty()).then(|| evidence.check(&self.budgets))
+    }
+
+    /// Saves a capture if there is a new reason to. Only a `thorough` look finds the breaches that
+    /// no single sample shows, such as a percentile or an item that never starts.
+    pub fn fire(&mut self, state: &Mutex<State>, thorough: bool) {
+        let Some(directory) = self
+            .directory
+            .clone()
+            .filter(|_| self.captures < MAX_CAPTURES)
+        else {
+            return;
+        };
+        let locked = state.lock();
+        let Some((reason, cause)) = self
+            .fault(&locked)
+            .or_else(|| self.breach(&locked, thorough))
+        else {
+            return;
+        };
+        let clip = locked.clip_of_history(reason);
+        drop(locked);
+        let saved = clip.save(&directory);
+        self.captures += 1;
+        let mut state = state.lock();
+        match saved {
+            Ok(path) => state.tell(format!("Saved {}: {cause}", path.display())),
+            Err(error) => state.failure = Some(error.to_string()),
+        }
+        if self.captures == MAX_CAPTURES {
+            state.tell(format!(
+                "--trigger has saved {MAX_CAPTURES} captures, and saves no more."
+            ));
+        }
+    }
+
+    fn fault(&mut self, state: &State) -> Option<(&'static str, String)> {
+        let (boot, text) = state
+            .last_fault()
+            .filter(|(boot, _)| *boot > self.faulted)?;
+        self.faulted = *boot;
+        Some(("fault", text.clone()))
+    }
+
+    fn breach(&mut self, state: &State, thorough: bool) -> Option<(&'static str, String)> {
+        let breaches = self.tripwire.breaches();
+        if std::mem::replace(&mut self.judged, breaches) == breaches && !thorough {
+            return None;
+        }
+        let mut cause = None;
+        for outcome in self.verdict(state)?.results {
+            let budget = format!("{:?} {:?} {}", outcome.name, outcome.metric, outcome.limit);
+            let value = outcome.value.unwrap_or(0);
+            let is_news =
+                (self.saved.get(&budget)).is_none_or(|&saved| value > saved.saturating_mul(2));
+            if outcome.status == Status::Breach && is_news {
+                self.saved.insert(budget, value);
+                cause = cause.or(Some(("breach", outcome.message)));
+            }
+        }
+        cause
+    }
+}
