@@ -7,6 +7,9 @@
 //! Priorities rise strictly up the stack, and no queued thread outranks its top. While the scheduler
 //! is locked, the top is the lock's holder whatever its priority.
 
+#[cfg(not(target_os = "none"))]
+pub(crate) mod invariants;
+
 use core::cell::Cell;
 use core::ptr;
 

@@ -1,0 +1,21 @@
+//! The kernel's conformance suite. Each case is written once, and runs from a reset on every port.
+//!
+//! A port provides a [`Port`], calls [`begin`] for each of the [`cases`], and hears of the end
+//! through [`Port::finish`] or as a kernel fault, which it passes to [`judge`].
+#![no_std]
+#![deny(unsafe_code)]
+
+#[cfg(not(target_os = "none"))]
+extern crate std;
+
+mod cases;
+mod fixture;
+mod port;
+mod runner;
+#[cfg(not(target_os = "none"))]
+pub mod sim;
+
+pub use cases::{Case, cases};
+pub use fixture::on_interrupt;
+pub use port::Port;
+pub use runner::{Verdict, begin, judge};
