@@ -6,6 +6,7 @@ pub mod check;
 pub mod crash;
 pub mod diff;
 pub mod elf;
+pub mod export;
 pub mod figure;
 pub mod histogram;
 pub mod input;

@@ -49,13 +49,19 @@ impl Buffer {
 
     /// Appends the first `length` of `bytes`, by copying them all.
     #[inline(always)]
-    pub(super) fn put_first(&mut self, bytes: &[u8], length: usize) {
+    pub(crate) fn put_first(&mut self, bytes: &[u8], length: usize) {
         let start = self.length;
         match (self.bytes.get_mut(start..)).and_then(|free| free.get_mut(..bytes.len())) {
             Some(room) => room.copy_from_slice(bytes),
             None => self.grow_by(bytes),
         }
         self.length = start + length;
+    }
+
+    /// Overwrites bytes that have been put.
+    #[inline(always)]
+    pub(crate) fn replace<const N: usize>(&mut self, position: usize, bytes: [u8; N]) {
+        self.bytes[position..][..N].copy_from_slice(&bytes);
     }
 
     #[cold]

@@ -4,6 +4,7 @@
 mod check;
 mod decode;
 mod diff;
+mod export;
 mod lint;
 mod output;
 mod select;
@@ -37,6 +38,8 @@ enum Command {
     Check(check::Arguments),
     /// Compare two captures, the largest regression first
     Diff(diff::Arguments),
+    /// Write a capture for Perfetto, babeltrace2, a spreadsheet or a browser
+    Export(export::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Lint(arguments) => lint::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
     };
     result.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

@@ -46,6 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         count: arguments.top.into(),
         item: arguments.item.clone(),
         window: arguments.times.window()?,
+        ..Selection::default()
     });
     let session = arguments.source.analyse(&mut why)?;
     let model = session.model();
