@@ -151,9 +151,9 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn name(&self, id: ObjectId) -> String {
-        match id.exception() {
-            Some(exception) => self.elf.label(exception),
-            None => (self.elf.object(id.0)).unwrap_or_else(|| format!("{:#x}", self.address(id))),
+        match id.0 {
+            exception @ ..ObjectId::FIRST_OBJECT => self.elf.label(exception),
+            _ => (self.elf.object(id.0)).unwrap_or_else(|| format!("{:#x}", self.address(id))),
         }
     }
 

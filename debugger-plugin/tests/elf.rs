@@ -16,9 +16,14 @@ fn parse(bytes: &[u8]) -> Result<Elf, ElfError> {
 
 /// Asks everything that debug information answers.
 fn items(elf: &Elf) -> Vec<(String, String)> {
-    let items = elf.kernel_objects().into_iter().filter(|object| object.is_work_item());
+    let items = elf
+        .kernel_objects()
+        .into_iter()
+        .filter(|object| object.is_work_item());
     let describe = |id| Some((elf.object(id)?, elf.handler(id)?.to_string()));
-    items.filter_map(|item| describe(elf.layout().id(item.address).0)).collect()
+    items
+        .filter_map(|item| describe(elf.layout().id(item.address).0))
+        .collect()
 }
 
 #[test]
@@ -31,17 +36,29 @@ fn objects_are_named_down_to_their_field_and_handlers_have_lines() {
         ("stalled::RETRY", "stalled", "open_gate"),
         ("stalled::HEARTBEAT", "stalled", "ping"),
     ] {
-        let handler = format!("{module}::{handler} ({})", line("stalled", &format!("fn {handler}(")));
-        assert!(items.contains(&(item.into(), handler)), "{item} is not right in {items:#?}");
+        let handler = format!(
+            "{module}::{handler} ({})",
+            line("stalled", &format!("fn {handler}("))
+        );
+        assert!(
+            items.contains(&(item.into(), handler)),
+            "{item} is not right in {items:#?}"
+        );
     }
 }
 
 #[test]
 fn a_newer_descriptor_is_refused_naming_both_versions() {
     let (_, mut bytes) = firmware();
-    let start = bytes.windows(10).position(|found| found == b"emb-desc\x01\0").unwrap();
+    let start = bytes
+        .windows(10)
+        .position(|found| found == b"emb-desc\x01\0")
+        .unwrap();
     bytes[start + 8] = 9;
-    holds(&parse(&bytes).unwrap_err().to_string(), &["version 9", "version 1"]);
+    holds(
+        &parse(&bytes).unwrap_err().to_string(),
+        &["version 9", "version 1"],
+    );
 }
 
 #[test]
@@ -63,21 +80,40 @@ fn stripping_costs_fields_and_lines_and_then_everything() {
     let directory = tempfile::tempdir().unwrap();
     let strip = |option| {
         let copy = directory.path().join("stripped");
-        Said::by(patient("arm-none-eabi-strip").args([option, "-o"]).arg(&copy).arg(elf.path())).success();
+        Said::by(
+            patient("arm-none-eabi-strip")
+                .args([option, "-o"])
+                .arg(&copy)
+                .arg(elf.path()),
+        )
+        .success();
         Elf::open(copy)
     };
-    let (_, driver) = elf.statics().find(|(name, _)| *name == "uart::DRIVER").unwrap();
+    let (_, driver) = elf
+        .statics()
+        .find(|(name, _)| *name == "uart::DRIVER")
+        .unwrap();
     let bare = strip("--strip-debug").unwrap();
     assert_eq!(bare.build_id(), elf.build_id());
-    assert_eq!(bare.object_at(driver.start + 8).unwrap(), "uart::DRIVER+0x8");
-    holds(&strip("--strip-all").unwrap_err().to_string(), &["is stripped", "strip = false"]);
+    assert_eq!(
+        bare.object_at(driver.start + 8).unwrap(),
+        "uart::DRIVER+0x8"
+    );
+    holds(
+        &strip("--strip-all").unwrap_err().to_string(),
+        &["is stripped", "strip = false"],
+    );
 }
 
 #[test]
 fn no_damage_to_an_elf_makes_the_reader_panic() {
     let (elf, sound) = firmware();
     let expected = items(&elf);
-    let cases = if std::env::var_os("EMB_LONG").is_some() { 2000 } else { 20 };
+    let cases = if std::env::var_os("EMB_LONG").is_some() {
+        2000
+    } else {
+        20
+    };
     let mut noticed = 0;
     for seed in 0..cases {
         let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), sound.clone());
@@ -86,5 +122,8 @@ fn no_damage_to_an_elf_makes_the_reader_panic() {
         }
         noticed += u64::from(!parse(&bytes).is_ok_and(|elf| items(&elf) == expected));
     }
-    assert!(noticed > cases / 10, "the damage mattered only {noticed} times");
+    assert!(
+        noticed > cases / 10,
+        "the damage mattered only {noticed} times"
+    );
 }

@@ -25,8 +25,11 @@ pub fn configurations() -> Vec<(Firmware, Configuration)> {
         .map(|(machine, [tiny, checked, traced])| {
             let profile = if tiny { Profile::Tiny } else { Profile::Base };
             let firmware = stalled().machine(machine).profile(profile).checked(checked);
-            println!("{machine:?}, {profile:?}, checked: {checked}, traced: {traced}");
-            let firmware = if traced { firmware } else { firmware.untraced() };
+            let firmware = if traced {
+                firmware
+            } else {
+                firmware.untraced()
+            };
             (firmware, Configuration { machine, traced })
         })
         .collect()
@@ -46,7 +49,10 @@ pub fn stalled() -> Firmware {
 pub fn line(binary: &str, text: &str) -> String {
     let file = format!("src/bin/{binary}.rs");
     let source = std::fs::read_to_string(repository().join("tests/firmware").join(&file)).unwrap();
-    let found = (1..).zip(source.lines()).filter(|(_, line)| line.contains(text)).last();
+    let found = (1..)
+        .zip(source.lines())
+        .filter(|(_, line)| line.contains(text))
+        .last();
     format!("{file}:{}", found.expect(text).0)
 }
 
@@ -63,9 +69,23 @@ impl Rig {
         rig
     }
 
+    /// `stalled`, stopped before a round. With no `detach`, QEMU stays so.
+    pub fn halted() -> Self {
+        let rig = Self::start(&stalled());
+        rig.gdb(
+            &rig.board.gdb_address().to_string(),
+            &["break one_round", "continue", "delete", "disconnect"],
+        )
+        .success();
+        rig
+    }
+
     pub fn with(firmware: &Firmware, options: impl FnOnce(Qemu) -> Qemu) -> Self {
         let image = firmware.build().unwrap();
-        Self { board: options(Qemu::new(&image)).start().unwrap(), elf: Elf::open(&image.elf).unwrap() }
+        Self {
+            board: options(Qemu::new(&image)).start().unwrap(),
+            elf: Elf::open(&image.elf).unwrap(),
+        }
     }
 
     pub fn elf_path(&self) -> &str {
@@ -80,7 +100,10 @@ impl Rig {
     /// The items that the firmware says it submitted to its stuck queue.
     pub fn submitted(&self) -> Vec<String> {
         let output = self.board.output();
-        let names: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("submitted ")).collect();
+        let names: Vec<_> = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("submitted "))
+            .collect();
         names[..4].iter().map(|&name| name.into()).collect()
     }
 
@@ -90,14 +113,19 @@ impl Rig {
     }
 
     pub fn command(&self, command: u32) {
-        self.board.write(self.address("COMMAND"), &command.to_le_bytes()).unwrap();
+        self.board
+            .write(self.address("COMMAND"), &command.to_le_bytes())
+            .unwrap();
     }
 
     /// Returns once the firmware's loop has gone round again.
     pub fn assert_runs(&self) {
         let rounds = || self.board.read_word(self.address("ROUNDS"));
         let before = rounds().unwrap();
-        emb_board::wait_for("the firmware to run", || Ok((rounds()? != before).then_some(()))).unwrap();
+        emb_board::wait_for("the firmware to run", || {
+            Ok((rounds()? != before).then_some(()))
+        })
+        .unwrap();
     }
 
     pub fn stub(&self) -> Via<'_> {
@@ -109,14 +137,24 @@ impl Rig {
     }
 
     pub fn via(&self, options: &[&str]) -> Via<'_> {
-        Via { elf: self.elf_path(), options: options.iter().map(|&option| option.into()).collect() }
+        Via {
+            elf: self.elf_path(),
+            options: options.iter().map(|&option| option.into()).collect(),
+        }
     }
 
     /// Runs GDB's commands against the server at `address`.
     pub fn gdb(&self, address: &str, commands: &[&str]) -> Said {
         let mut gdb = patient("gdb-multiarch");
-        gdb.env("HOME", self.board.directory()).env_remove("XDG_CONFIG_HOME");
-        gdb.args(["-batch", "-ex", "set remotetimeout 60", "-ex", &format!("target extended-remote {address}")]);
+        gdb.env("HOME", self.board.directory())
+            .env_remove("XDG_CONFIG_HOME");
+        gdb.args([
+            "-batch",
+            "-ex",
+            "set remotetimeout 60",
+            "-ex",
+            &format!("target extended-remote {address}"),
+        ]);
         gdb.args(commands.iter().flat_map(|command| ["-ex", command]));
         Said::by(gdb.arg(self.elf_path()))
     }
@@ -124,7 +162,9 @@ impl Rig {
     /// Does what a user does once, in a home directory that goes away with the board.
     pub fn set_up(&self, debugger: &str) {
         let mut setup = patient(EMBDBG);
-        setup.env("HOME", self.board.directory()).env_remove("XDG_CONFIG_HOME");
+        setup
+            .env("HOME", self.board.directory())
+            .env_remove("XDG_CONFIG_HOME");
         Said::by(setup.args(["setup", debugger])).success();
     }
 }
@@ -138,7 +178,11 @@ pub struct Via<'a> {
 impl Via<'_> {
     fn command(&self, words: &[&str]) -> Vec<String> {
         let words = [&words[..1], &[self.elf], &words[1..]].concat();
-        words.into_iter().map(String::from).chain(self.options.clone()).collect()
+        words
+            .into_iter()
+            .map(String::from)
+            .chain(self.options.clone())
+            .collect()
     }
 
     pub fn run(&self, words: &[&str]) -> Said {
@@ -164,8 +208,13 @@ impl Via<'_> {
         command.args(self.command(&["serve", "--port", "0"]));
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
-        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        Served { address: line.split_whitespace().last().unwrap().into(), _process: process }
+        BufReader::new(process.0.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        Served {
+            address: line.split_whitespace().last().unwrap().into(),
+            _process: process,
+        }
     }
 }
 
@@ -187,8 +236,12 @@ impl Drop for Process {
 /// A command that fails instead of hanging, and that no probe settings of the user's reach.
 pub fn patient(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new("timeout");
-    command.arg(PATIENCE.as_secs().to_string()).arg(program.as_ref());
-    command.env_remove("PROBE_RS_CHIP").env_remove("PROBE_RS_PROBE");
+    command
+        .arg(PATIENCE.as_secs().to_string())
+        .arg(program.as_ref());
+    command
+        .env_remove("PROBE_RS_CHIP")
+        .env_remove("PROBE_RS_PROBE");
     command
 }
 
@@ -203,7 +256,11 @@ impl Said {
     pub fn by(command: &mut Command) -> Self {
         let ended = command.stdin(Stdio::null()).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: ended.status.code(), output: text(&ended.stdout), errors: text(&ended.stderr) }
+        Self {
+            code: ended.status.code(),
+            output: text(&ended.stdout),
+            errors: text(&ended.stderr),
+        }
     }
 
     #[track_caller]
@@ -228,7 +285,9 @@ impl Said {
     pub fn listings(&self) -> Vec<Value> {
         let all = self.all();
         let lines = all.lines().filter(|line| line.starts_with('{'));
-        lines.map(|line| serde_json::from_str(line).expect(&all)).collect()
+        lines
+            .map(|line| serde_json::from_str(line).expect(&all))
+            .collect()
     }
 }
 
@@ -247,7 +306,9 @@ pub fn holds(text: &str, phrases: &[&str]) {
 /// The row of a JSON list whose `key` is `name`.
 #[track_caller]
 pub fn row<'a>(rows: &'a Value, key: &str, name: &str) -> &'a Value {
-    let found = rows.as_array().and_then(|rows| rows.iter().find(|row| row[key] == name));
+    let found = rows
+        .as_array()
+        .and_then(|rows| rows.iter().find(|row| row[key] == name));
     found.unwrap_or_else(|| panic!("there is no {name} in {rows}"))
 }
 
@@ -264,7 +325,9 @@ pub fn pending(listing: &Value, queue: &str) -> Vec<String> {
 }
 
 /// The threads of `stalled`, each with the function that it was started in.
-pub const ENTRIES: [(&str, &str); 5] = [
+pub const ENTRIES: [(&str, &str); 7] = [
+    ("stalled::OWNER", "stalled::owner"),
+    ("stalled::RIVAL", "stalled::rival"),
     ("stalled::FAST", "WorkQueue::serve"),
     ("stalled::STUCK", "WorkQueue::serve"),
     ("stalled::WAITER", "stalled::waiter"),

@@ -17,15 +17,24 @@ use crate::rig::*;
 /// The part of `thread apply all` that is about one thread.
 fn about<'a>(output: &'a str, thread: &str) -> &'a str {
     let mut parts = output.split("\nThread ").skip(1);
-    let heads = |part: &&str| part.lines().next().is_some_and(|head| head.contains(&format!("\"{thread}\" (")));
-    parts.find(heads).unwrap_or_else(|| panic!("there is no {thread} in:\n{output}"))
+    let heads = |part: &&str| {
+        part.lines()
+            .next()
+            .is_some_and(|head| head.contains(&format!("\"{thread}\" (")))
+    };
+    parts
+        .find(heads)
+        .unwrap_or_else(|| panic!("there is no {thread} in:\n{output}"))
 }
 
 fn check_backtraces(said: &Said) {
     for (thread, entry) in ENTRIES {
         let calls = about(&said.output, thread);
         holds(calls, &[entry]);
-        assert!(!calls.contains("corrupt stack") && !calls.contains("?? ()"), "{calls}");
+        assert!(
+            !calls.contains("corrupt stack") && !calls.contains("?? ()"),
+            "{calls}"
+        );
     }
 }
 
@@ -36,13 +45,31 @@ fn gdb_without_a_script_lists_work_and_unwinds_every_thread_on_every_core() {
         let rig = Rig::start(&firmware);
         let server = rig.stub().serve();
         assert!(server.address.starts_with("127.0.0.1:"));
-        let mut commands = vec!["break one_round", "continue", "monitor emb work --json", "info threads", "thread apply all bt"];
-        let has_fpu = matches!(configuration.machine, Machine::Mps2An386 | Machine::Mps2An505);
+        let mut commands = vec![
+            "break one_round",
+            "continue",
+            "monitor emb work --json",
+            "info threads",
+            "thread apply all bt",
+        ];
+        let has_fpu = matches!(
+            configuration.machine,
+            Machine::Mps2An386 | Machine::Mps2An505
+        );
         commands.extend(has_fpu.then_some("thread apply all -s print $s16"));
         commands.push("detach");
         let said = rig.gdb(&server.address, &commands);
-        assert_eq!(pending(&said.listings()[0], "stalled::STUCK"), rig.submitted());
-        holds(&said.output, &["\"stalled::DIRECTOR\" hit Breakpoint 1", "(priority 5, waits on semaphore stalled::GATE"]);
+        assert_eq!(
+            pending(&said.listings()[0], "stalled::STUCK"),
+            rig.submitted()
+        );
+        holds(
+            &said.output,
+            &[
+                "\"stalled::DIRECTOR\" hit Breakpoint 1",
+                "(priority 5, waits on semaphore stalled::GATE",
+            ],
+        );
         check_backtraces(&said);
         if has_fpu {
             let (_, values) = said.output.rsplit_once("stalled::floater").unwrap();
@@ -56,11 +83,23 @@ fn gdb_without_a_script_lists_work_and_unwinds_every_thread_on_every_core() {
 fn gdb_shows_the_threads_and_variables_of_a_dump() {
     let rig = Rig::start(&stalled());
     let dump = rig.file("unit.embd");
-    rig.probe(&rig.board.probe().unwrap()).text(&["dump", "-o", &dump]);
+    rig.probe(&rig.board.probe().unwrap())
+        .text(&["dump", "-o", &dump]);
     let server = rig.via(&["--dump", &dump]).serve();
     let read = format!("x/wd {:#x}", rig.address("COMMAND"));
-    let said = rig.gdb(&server.address, &["monitor emb work --json", &read, "thread apply all bt", "continue"]);
-    assert_eq!(pending(&said.listings()[0], "stalled::STUCK"), rig.submitted());
+    let said = rig.gdb(
+        &server.address,
+        &[
+            "monitor emb work --json",
+            &read,
+            "thread apply all bt",
+            "continue",
+        ],
+    );
+    assert_eq!(
+        pending(&said.listings()[0], "stalled::STUCK"),
+        rig.submitted()
+    );
     check_backtraces(&said);
     holds(&said.all(), &["COMMAND>:\t0", "A dump cannot run."]);
 }
@@ -77,9 +116,14 @@ impl Ide {
         let launch = std::fs::read(repository().join("debugger-plugin/launch.json")).unwrap();
         let launch: Value = serde_json::from_slice(&launch).unwrap();
         let launch = &launch["configurations"][0];
-        assert_eq!((&launch["servertype"], &launch["request"]), (&"external".into(), &"attach".into()));
+        assert_eq!(
+            (&launch["servertype"], &launch["request"]),
+            (&"external".into(), &"attach".into())
+        );
         let mut gdb = patient(launch["gdbPath"].as_str().unwrap());
-        gdb.args(["-nx", "-q", "--interpreter=mi2"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        gdb.args(["-nx", "-q", "--interpreter=mi2"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = Process(gdb.spawn().unwrap());
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let mut ide = Self { process, lines };
@@ -122,29 +166,54 @@ impl Ide {
     /// GDB's number for a thread.
     fn thread(&mut self, name: &str) -> String {
         let all = self.ask("-thread-info");
-        let found = all.split("{id=\"").find(|thread| thread.contains(&format!("name=\"{name}\"")));
+        let found = all
+            .split("{id=\"")
+            .find(|thread| thread.contains(&format!("name=\"{name}\"")));
         found.expect(&all).split('"').next().unwrap().into()
     }
 
     /// Threads, breakpoints, stepping and Ctrl-C, which every way of serving must give.
     fn exercise(&mut self, rig: &Rig) {
         self.ask("-thread-list-ids");
-        holds(&self.ask("-data-list-register-names"), &["\"r0\"", "\"pc\""]);
+        holds(
+            &self.ask("-data-list-register-names"),
+            &["\"r0\"", "\"pc\""],
+        );
         self.ask("-break-insert stalled::ping");
-        holds(&self.until_stop("-exec-continue --all"), &["breakpoint-hit", "stalled.rs"]);
+        holds(
+            &self.until_stop("-exec-continue --all"),
+            &["breakpoint-hit", "stalled.rs"],
+        );
         let (fast, waiter) = (self.thread("stalled::FAST"), self.thread("stalled::WAITER"));
-        holds(&self.ask("-thread-info"), &[&format!("current-thread-id=\"{fast}\"")]);
-        holds(&self.ask(&format!("-stack-list-frames --thread {waiter} 0 20")), &["stalled::waiter"]);
-        self.ask(&format!("-stack-list-variables --thread {waiter} --frame 0 --simple-values"));
-        holds(&self.console("monitor emb work PING"), &["running on stalled::FAST"]);
+        holds(
+            &self.ask("-thread-info"),
+            &[&format!("current-thread-id=\"{fast}\"")],
+        );
+        holds(
+            &self.ask(&format!("-stack-list-frames --thread {waiter} 0 20")),
+            &["stalled::waiter"],
+        );
+        self.ask(&format!(
+            "-stack-list-variables --thread {waiter} --frame 0 --simple-values"
+        ));
+        holds(
+            &self.console("monitor emb work PING"),
+            &["running on stalled::FAST"],
+        );
 
         let pc = format!("-data-evaluate-expression --thread {fast} --frame 0 $pc");
         let value = |reply: String| reply.lines().last().unwrap().to_owned();
         let before = value(self.ask(&pc));
         self.ask("-break-delete");
-        holds(&self.until_stop(&format!("-exec-step-instruction --thread {fast}")), &["end-stepping-range"]);
+        holds(
+            &self.until_stop(&format!("-exec-step-instruction --thread {fast}")),
+            &["end-stepping-range"],
+        );
         assert_ne!(value(self.ask(&pc)), before);
-        holds(&self.until_stop(&format!("-exec-next --thread {fast}")), &["end-stepping-range"]);
+        holds(
+            &self.until_stop(&format!("-exec-next --thread {fast}")),
+            &["end-stepping-range"],
+        );
 
         self.ask("-exec-continue --all");
         rig.assert_runs();
@@ -156,8 +225,14 @@ impl Ide {
         self.console("monitor reset halt");
         holds(&self.console("monitor emb work"), &["the last boot"]);
         self.ask("-break-insert -t stalled::director");
-        holds(&self.until_stop("-exec-continue --all"), &["breakpoint-hit"]);
-        holds(&self.console("monitor emb work"), &["stalled::STUCK: priority 5, idle"]);
+        holds(
+            &self.until_stop("-exec-continue --all"),
+            &["breakpoint-hit"],
+        );
+        holds(
+            &self.console("monitor emb work"),
+            &["stalled::STUCK: priority 5, idle"],
+        );
         self.ask("-exec-continue --all");
         rig.assert_runs();
         self.until_stop("-exec-interrupt");
@@ -173,7 +248,10 @@ fn an_ide_debugs_through_a_probe() {
     ide.exercise(&rig);
     let watch = format!("watch *({:#x} as *mut u32)", rig.address("ROUNDS"));
     ide.console(&watch);
-    holds(&ide.until_stop("-exec-continue --all"), &["watchpoint-trigger"]);
+    holds(
+        &ide.until_stop("-exec-continue --all"),
+        &["watchpoint-trigger"],
+    );
     ide.ask("-break-delete");
     ide.restart(&rig);
     ide.ask("-break-insert stalled::ping");
@@ -186,14 +264,35 @@ fn an_ide_debugs_through_a_probe() {
 fn an_ide_debugs_in_front_of_openocd() {
     let rig = Rig::start(&stalled());
     let mut probe = rig.board.probe().unwrap();
+    // QEMU faults on a `bkpt` instruction, so breakpoints must be the comparators.
     let mut openocd = std::process::Command::new("openocd");
-    openocd.args(["-c", &probe.openocd_commands().unwrap(), "-c", "gdb_port 0; tcl_port disabled; telnet_port disabled"]);
+    openocd.args([
+        "-c",
+        &probe.openocd_commands().unwrap(),
+        "-c",
+        "gdb_port 0; tcl_port disabled; telnet_port disabled; gdb_breakpoint_override hard",
+    ]);
     let mut openocd = Process(openocd.stderr(Stdio::piped()).spawn().unwrap());
-    let mut log = BufReader::new(openocd.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-    let port = log.find_map(|line| Some(line.strip_suffix(" for gdb connections")?.rsplit(' ').next()?.to_owned()));
+    let mut log = BufReader::new(openocd.0.stderr.take().unwrap())
+        .lines()
+        .map_while(Result::ok);
+    let port = log.find_map(|line| {
+        Some(
+            line.strip_suffix(" for gdb connections")?
+                .rsplit(' ')
+                .next()?
+                .to_owned(),
+        )
+    });
     std::thread::spawn(move || log.count());
-    let upstream = rig.via(&["--gdb", &format!("127.0.0.1:{}", port.expect("OpenOCD to listen"))]);
-    assert_eq!(pending(&upstream.settled(&["work"]), "stalled::STUCK"), rig.submitted());
+    let upstream = rig.via(&[
+        "--gdb",
+        &format!("127.0.0.1:{}", port.expect("OpenOCD to listen")),
+    ]);
+    assert_eq!(
+        pending(&upstream.settled(&["work"]), "stalled::STUCK"),
+        rig.submitted()
+    );
     rig.assert_runs();
 
     let server = upstream.serve();
@@ -212,13 +311,20 @@ fn gdb_and_the_live_view_share_one_probe() {
         startup: Startup::Attach,
     };
     let live = Live::start(source, &mut |_| ()).unwrap();
-    let server = Background::start((LOOPBACK, 0).into(), rig.elf.clone(), live.remote().unwrap()).unwrap();
+    let server = Background::start(
+        (LOOPBACK, 0).into(),
+        rig.elf.clone(),
+        live.remote().unwrap(),
+    )
+    .unwrap();
     let mut session = Session::new(Arc::new(rig.elf.clone()));
     let mut follow_until = |done: &dyn Fn(&Input, &Session) -> bool| {
         emb_board::wait_for("the trace", || {
             let input = live.recv_timeout(Duration::from_millis(100));
             input.iter().for_each(|input| session.feed(input, &mut ()));
-            Ok(input.filter(|input| done(input, &session)).map(|_| session.model().health))
+            Ok(input
+                .filter(|input| done(input, &session))
+                .map(|_| *session.model().health()))
         })
         .unwrap()
     };
@@ -228,7 +334,7 @@ fn gdb_and_the_live_view_share_one_probe() {
     ide.exercise(&rig);
     let halted = follow_until(&|input, _| *input == Input::Halted);
     ide.ask("-target-detach");
-    let health = follow_until(&|_, session| session.model().health.events > halted.events + 200);
+    let health = follow_until(&|_, session| session.model().health().events > halted.events + 200);
     assert_eq!((health.lost, health.damaged_bytes, health.boots), (0, 0, 1));
     assert!(server.next_failure().is_none());
 }

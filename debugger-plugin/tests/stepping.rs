@@ -20,13 +20,18 @@ impl Stepper {
         const FRAME_BYTES: [u32; 2] = [104, 32];
         let before = self.registers;
         let mut instruction = [0; 4];
-        self.client.read(before.pc().unwrap().into(), &mut instruction).unwrap();
+        self.client
+            .read(before.pc().unwrap().into(), &mut instruction)
+            .unwrap();
         self.client.request(b"s").unwrap();
         self.registers = self.client.registers().unwrap().unwrap();
         self.registers.psp = match (before.exception(), self.registers.exception(), instruction) {
             (_, Some(0), _) => self.registers.sp(),
             // The core has pushed a frame, aligned to 8, whose size the link register tells.
-            (Some(0), ..) => Some((before.sp().unwrap() & !7) - FRAME_BYTES[(self.registers.core[14].unwrap() >> 4 & 1) as usize]),
+            (Some(0), ..) => Some(
+                (before.sp().unwrap() & !7)
+                    - FRAME_BYTES[(self.registers.core[14].unwrap() >> 4 & 1) as usize],
+            ),
             (.., [source @ 0x80..=0x8f, 0xf3, 0x09, 0x88]) => before.core[usize::from(source & 15)],
             _ => before.psp,
         };
@@ -48,7 +53,10 @@ impl Debuggee for Stepper {
 /// How far the round has come, by the listing of the queue that it submits to.
 fn phase(work: &Value) -> &'static str {
     let queue = row(&work["queues"], "name", "stalled::FAST");
-    match (queue["running"].as_str(), &pending(work, "stalled::FAST")[..]) {
+    match (
+        queue["running"].as_str(),
+        &pending(work, "stalled::FAST")[..],
+    ) {
         (None, []) => "idle",
         (None, [item]) if item == "stalled::PING" => "pending",
         (Some("stalled::PING"), []) => "running",
@@ -63,8 +71,15 @@ fn check_threads(threads: &Value, in_handler: bool) {
         let reaches = calls.iter().any(|call| call.ends_with(entry));
         // A backtrace may give up and say why, but must not be another thread's.
         let gave_up = !thread["backtrace"]["cut"].is_null();
-        let is_other = |call: &String| ENTRIES.iter().any(|(_, other)| *other != entry && call.ends_with(other));
-        assert!(!calls.iter().any(is_other) && (reaches || gave_up && in_handler), "{thread}");
+        let is_other = |call: &String| {
+            ENTRIES
+                .iter()
+                .any(|(_, other)| *other != entry && call.ends_with(other))
+        };
+        assert!(
+            !calls.iter().any(is_other) && (reaches || gave_up && in_handler),
+            "{thread}"
+        );
     }
 }
 
@@ -77,7 +92,12 @@ fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress
         let mut client = Client::connect(&rig.board.gdb_address().to_string()).unwrap();
         let start = rig.elf.symbol_address("one_round").unwrap() & !1;
         // The last lets a step take PendSV, while timers stand still.
-        for packet in [&format!("Z0,{start:x},2"), "c", &format!("z0,{start:x},2"), "Qqemu.sstep=5"] {
+        for packet in [
+            &format!("Z0,{start:x},2"),
+            "c",
+            &format!("z0,{start:x},2"),
+            "Qqemu.sstep=5",
+        ] {
             client.request(packet.as_bytes()).unwrap();
         }
         let registers = client.registers().unwrap().unwrap();
@@ -88,20 +108,30 @@ fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress
         while core.registers.pc() != end {
             let mut list = |words: &[&str]| {
                 let words: Vec<_> = words.iter().map(|&word| word.into()).collect();
-                serde_json::from_str::<Value>(&run_typed(&words, Typist::Owner, &rig.elf, &mut core).unwrap()).unwrap()
+                serde_json::from_str::<Value>(
+                    &run_typed(&words, Typist::Owner, &rig.elf, &mut core).unwrap(),
+                )
+                .unwrap()
             };
-            let (work, threads) = (list(&["work", "--json"]), list(&["threads", "-b", "--json"]));
+            let (work, threads) = (
+                list(&["work", "--json"]),
+                list(&["threads", "-b", "--json"]),
+            );
             println!("at {:#x}", core.registers.pc().unwrap());
             assert_eq!(pending(&work, "stalled::STUCK"), submitted);
             if work["consistent"] == true {
                 phases.push(phase(&work));
-                let innermost = &row(&threads["threads"], "name", "stalled::FAST")["backtrace"]["frames"];
+                let innermost =
+                    &row(&threads["threads"], "name", "stalled::FAST")["backtrace"]["frames"];
                 if column(innermost, "function").contains(&"stalled::ping".into()) {
                     assert_eq!(phase(&work), "running");
                 }
                 check_threads(&threads, core.registers.exception() != Some(0));
             } else {
-                holds(work["notes"][0].as_str().unwrap(), &["update is in progress"]);
+                holds(
+                    work["notes"][0].as_str().unwrap(),
+                    &["update is in progress"],
+                );
                 updating += 1;
             }
             switching += usize::from(threads["exception"] == "PendSV");
@@ -109,6 +139,9 @@ fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress
         }
         phases.dedup();
         assert_eq!(phases, ["idle", "pending", "running", "idle"]);
-        assert!(updating > 20 && switching > 20, "{updating} and {switching} instructions");
+        assert!(
+            updating > 20 && switching > 20,
+            "{updating} and {switching} instructions"
+        );
     }
 }

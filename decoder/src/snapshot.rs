@@ -171,7 +171,7 @@ pub struct Wait {
 pub struct Setter {
     /// The bit's number.
     pub bit: u32,
-    /// An exception, an item or a thread.
+    /// An exception, an item or a thread; none for `main`, before the scheduler started.
     pub context: ObjectId,
     /// The bound object through which it did.
     pub via: Option<ObjectId>,

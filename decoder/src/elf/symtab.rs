@@ -154,7 +154,7 @@ fn count(names: &[String]) -> HashMap<&str, usize> {
 
 fn parse_bit(text: &str) -> Option<BitName> {
     let (index, path) = text.split_once(':')?;
-    let (module, name) = path.rsplit_once("::")?;
+    let (module, name) = path.rsplit_once(':')?;
     Some(BitName {
         index: index.parse().ok()?,
         module: module.to_owned(),
@@ -207,6 +207,10 @@ pub(super) fn bit_name(bits: &[BitName], thread_path: &str, index: u8) -> Option
     };
     // A module that names any bit speaks for its threads: a farther one does not fill its gaps.
     let nearest = bits.iter().map(nearness).max()?;
+    // Another crate's names may be shared ones, but not if several modules offer theirs.
+    if nearest.0 == 0 && bits.iter().any(|bit| bit.module != bits[0].module) {
+        return None;
+    }
     let mut names: Vec<&str> = (bits.iter())
         .filter(|bit| bit.index == index && nearness(bit) == nearest)
         .map(|bit| bit.name.as_str())
@@ -231,14 +235,21 @@ mod tests {
 
     #[test]
     fn a_bit_takes_the_name_from_the_module_nearest_its_thread() {
-        let bits: Vec<_> = ["0:app::uart:RX", "0:app::adc:DONE", "1:app::adc:LATE"]
-            .into_iter()
-            .filter_map(parse_bit)
-            .collect();
+        let bits: Vec<_> = [
+            "0:app::uart:RX",
+            "0:app::adc:DONE",
+            "1:app::adc:LATE",
+            "0:other:OWN",
+        ]
+        .into_iter()
+        .filter_map(parse_bit)
+        .collect();
         let name = |thread, index| bit_name(&bits, thread, index);
         assert_eq!(name("app::uart::APP", 0).as_deref(), Some("RX"));
         assert_eq!(name("app::uart::APP", 1), None);
         assert_eq!(name("app::MAIN", 0).as_deref(), Some("DONE/RX"));
+        assert_eq!(name("other::MAIN", 0).as_deref(), Some("OWN"));
+        assert_eq!(name("stranger::MAIN", 0), None);
         assert_eq!(name("app::MAIN", 1).as_deref(), Some("LATE"));
     }
 }

@@ -63,6 +63,23 @@ impl Registers {
         self.core[PC]
     }
 
+    /// After a return from a function that has nothing on the stack.
+    fn returned(mut self) -> Self {
+        self.core[PC] = self.core[LR];
+        self
+    }
+
+    /// Whether the next instruction will execute, which inside an `it` block depends on the flags.
+    fn passes_condition(&self) -> bool {
+        const IN_BLOCK: u32 = 0b11 << 25 | 0b11 << 10;
+        let Some(xpsr) = self.xpsr.filter(|xpsr| xpsr & IN_BLOCK != 0) else {
+            return true;
+        };
+        let [n, z, c, v] = [31, 30, 29, 28].map(|flag| xpsr >> flag & 1 != 0);
+        let holds = [z, c, n, v, c && !z, n == v, n == v && !z, true][(xpsr >> 13 & 7) as usize];
+        holds != (xpsr >> 12 & 1 != 0)
+    }
+
     /// Does what the core does when it returns through `exc_return` to the frame at `frame`.
     pub fn unstack(mut self, memory: &mut dyn Memory, frame: u32, exc_return: u32) -> Option<Self> {
         const BASIC_FRAME_BIT: u32 = 1 << 4;
@@ -175,13 +192,10 @@ impl Elf {
                 return trace;
             }
             let mut caller = match self.frame_table().caller(memory, &registers, address) {
+                _ if exact && self.has_left_its_frame(&registers) => registers.returned(),
                 Ok(caller) => caller,
                 // After a jump to a wild address, the link register still tells who jumped.
-                Err(_) if exact && !known => {
-                    let mut caller = registers;
-                    caller.core[PC] = caller.core[LR];
-                    caller
-                }
+                Err(_) if exact && !known => registers.returned(),
                 Err(cause) => return trace.cut_by(cause),
             };
             interrupted = false;
@@ -213,6 +227,17 @@ impl Elf {
             registers = caller;
         }
         trace.cut_by("there are too many calls to show")
+    }
+
+    /// Whether the core is between the `pop {.., lr}` and the branch of a tail call. The compiler
+    /// describes no epilogues, so there the call frame information would skip a caller.
+    fn has_left_its_frame(&self, registers: &Registers) -> bool {
+        const POP_LR_MASK: u32 = 0xc000_ffff;
+        const POP_LR: u32 = 0x4000_e8bd;
+        let before = registers
+            .pc()
+            .and_then(|pc| self.word((pc & !1).checked_sub(4)?.into()));
+        before.is_some_and(|code| code & POP_LR_MASK == POP_LR) && registers.passes_condition()
     }
 
     fn same_function(&self, start: u64, address: u64) -> bool {

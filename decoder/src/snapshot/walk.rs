@@ -472,10 +472,11 @@ impl<'a> Walk<'a> {
         let bits = 0..self.layout.number(Entry::ApplicationBits).min(u32::BITS);
         for bit in bits.filter(|bit| pending >> bit & 1 != 0) {
             let setter = table.wrapping_add((bit * self.layout.number(Entry::SetterSize)).into());
-            if let Some(context) = ObjectId(self.get(setter, Entry::SetterContext)? as u32).some() {
+            let context = self.get(setter, Entry::SetterContext)?;
+            if context.count_ones() as usize != 8 * self.layout.place(Entry::SetterContext).size() {
                 setters.push(Setter {
                     bit,
-                    context,
+                    context: ObjectId(context as u32),
                     via: ObjectId(self.get(setter, Entry::SetterVia)? as u32).some(),
                     site: SiteId(self.get(setter, Entry::SetterSite)? as u32),
                 });
