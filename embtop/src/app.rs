@@ -170,7 +170,10 @@ impl App {
     fn act(&mut self, action: Action, live: &mut State) -> Option<Effect> {
         match action {
             Action::Help => self.help = Some(0),
-            Action::Tab(tab) => self.path = vec![TABS[tab].1],
+            Action::Tab(tab) => {
+                self.go_back_to(1);
+                self.path = vec![TABS[tab].1];
+            }
             Action::NextTab(step) => {
                 let tab = TABS.iter().position(|tab| tab.1 == self.path[0])? as isize;
                 let next = (tab + step).rem_euclid(TABS.len() as isize);
@@ -285,9 +288,9 @@ impl App {
                     None => self.message = Some(NO_START.into()),
                 }
             }
-            (Action::Back, Page::Events) if self.events.clear() => {}
+            (Action::Back, Page::Events) if self.path.len() == 1 => self.events.clear(),
             (Action::Back, _) if !self.cursor().filter.is_empty() => self.cursor().filter.clear(),
-            (Action::Back, _) => self.path.truncate(self.path.len().max(2) - 1),
+            (Action::Back, _) => self.go_back_to(self.path.len().max(2) - 1),
             (Action::Events | Action::Open, Page::Timeline) => {
                 self.events.go_to(self.timeline.place());
                 self.enter(Page::Events);
@@ -386,6 +389,17 @@ impl App {
                     "The trace around that is no longer kept. w shows the queue's worst start."
                         .into(),
                 )
+            }
+        }
+    }
+
+    /// What was opened to show one thing follows the trace again once it is left.
+    fn go_back_to(&mut self, depth: usize) {
+        for page in self.path.drain(depth..) {
+            match page {
+                Page::Timeline => self.timeline = Timeline::default(),
+                Page::Events => self.events = Events::default(),
+                _ => {}
             }
         }
     }

@@ -28,4 +28,5 @@ pub use app::{App, Effect};
 pub use run::main;
 pub use save::Clip;
 pub use state::{Origin, State};
+pub use terminal::show;
 pub use view::Look;

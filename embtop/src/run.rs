@@ -201,7 +201,7 @@ fn with_ui(
         });
         let shown = {
             let _stop = StopOnDrop(stop);
-            terminal::run(App::new(look), state, &options.save_dir, stop)
+            terminal::show(App::new(look), state, &options.save_dir, stop)
         };
         pumping
             .join()

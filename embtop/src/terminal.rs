@@ -69,8 +69,9 @@ fn read_events() -> Receiver<Event> {
     events
 }
 
+/// Shows `app` on the terminal, and saves its captures in `directory`.
 /// Returns when the user quits, the terminal closes or `stop` is set.
-pub fn run(
+pub fn show(
     mut app: App,
     state: &Mutex<State>,
     directory: &Path,

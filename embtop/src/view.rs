@@ -56,7 +56,7 @@ impl<'a> Canvas<'a> {
 
     fn lines<'t>(&mut self, area: Rect, lines: impl IntoIterator<Item = Line<'t>>) {
         for (row, line) in area.rows().zip(lines) {
-            self.line(row, line);
+            self.line(row, text::brief(line, row.width));
         }
     }
 
@@ -68,7 +68,7 @@ impl<'a> Canvas<'a> {
     fn pane(&mut self, area: Rect, title: &str) -> Rect {
         let title = Line::styled(format!(" {title} "), look::BOLD.patch(look::UNCOLOURED));
         let block = (Block::new().borders(Borders::TOP).border_style(look::FAINT))
-            .title(text::fit(title, area.width));
+            .title(text::brief(title, area.width));
         let inner = block.inner(area);
         block.render(area, self.buffer);
         inset(inner)

@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::listing::{Cell, Column, Listing, Record};
 use super::look::{AMBER, BLUE, BOLD, GREEN, PLAIN};
-use super::text::{self, age, bit_name, count, duration, faint, fit, known, none, timestamp};
+use super::text::{self, age, bit_name, count, duration, faint, fit_name, known, none, timestamp};
 use super::{Canvas, inset, split};
 use crate::app::{Cursor, Link, Page};
 use crate::state::{Change, Kind, State};
@@ -129,7 +129,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
     if let Some(setter) = model[thread].bits.setter(bit) {
         spans.extend([faint(", set at "), site(model, setter)]);
     }
-    canvas.line(inset(detail), spans);
+    canvas.lines(inset(detail), [spans.into()]);
     grid(canvas, rest, &used, (thread, bit));
 }
 
@@ -194,7 +194,7 @@ fn grid(canvas: &mut Canvas<'_>, area: Rect, used: &[(ThreadIx, u32)], selected:
         .unwrap_or(0);
     let first = (place + 2).saturating_sub(inner.height.into()).min(place);
     let rows = used[first..].iter().map(|&(thread, mask)| {
-        let mut line = fit(Line::from(model[thread].name.clone()), names);
+        let mut line = fit_name(Line::from(model[thread].name.clone()), names);
         line.push_span(" ".repeat(usize::from(names).saturating_sub(line.width())));
         for bit in 0..u32::BITS {
             let [symbol, _] = state_of(model, thread, bit);

@@ -69,7 +69,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, app: &App, live: &State, paused
     match trail(canvas.state, app) {
         Some(trail) if app.help.is_none() => {
             let [row, body] = split(body, 1);
-            canvas.line(row, trail);
+            canvas.lines(row, [trail]);
             body
         }
         _ => body,

@@ -17,6 +17,8 @@ use crate::state::{Block, Entry, Evidence, Excerpt, Row};
 /// A frame puts no more rows than this into words for each pattern, so that keys stay prompt.
 const ROWS_A_FRAME: usize = 4096;
 
+const DETAIL_LINES: u16 = 4;
+
 /// Finds the rows that have some text, a few blocks in each frame.
 #[derive(Default)]
 struct Pattern {
@@ -50,7 +52,7 @@ impl Pattern {
                 (scanned < ROWS_A_FRAME).then(|| {
                     scanned += block.rows.len();
                     let matching = block.rows.iter().filter(|candidate| {
-                        let text = row::searchable(model, block, candidate).to_lowercase();
+                        let text = row::in_full(model, block, candidate).to_lowercase();
                         words.iter().all(|word| match word.strip_prefix('!') {
                             Some(word) => word.is_empty() || !text.contains(word),
                             None => text.contains(word),
@@ -107,12 +109,12 @@ impl Events {
         self.act(Action::Match(-1));
     }
 
-    /// Drops the search, or else the filters, and tells whether there were any.
-    pub fn clear(&mut self) -> bool {
-        self.seeking = None;
-        !std::mem::take(&mut self.search).text.is_empty()
-            || !std::mem::take(&mut self.filter).text.is_empty()
-                | std::mem::take(&mut self.logs_only)
+    /// Drops the search, or else the filters.
+    pub fn clear(&mut self) {
+        (self.seeking, self.found_none) = (None, false);
+        if std::mem::take(&mut self.search).text.is_empty() {
+            (self.filter, self.logs_only) = (Pattern::default(), false);
+        }
     }
 
     /// The trace starts again.
@@ -179,6 +181,12 @@ impl Events {
         let index = self.settle(&shown);
 
         let [heading, body] = split(area, 1);
+        let detail_lines = if index.is_some() && body.height > 3 * DETAIL_LINES { DETAIL_LINES } else { 0 };
+        let [body, detail] = split(body, body.height - detail_lines);
+        if let Some(&(block, row)) = index.map(|index| &shown[index]) {
+            let inner = canvas.pane(detail, &block.moment(row).to_string());
+            canvas.paragraph(inner, row::in_full(model, block, row).trim());
+        }
         canvas.line(heading, self.heading(index, shown.len()));
         let height = usize::from(body.height);
         let last_top = shown.len().saturating_sub(height);

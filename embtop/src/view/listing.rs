@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 
 use super::Canvas;
 use super::look::{BOLD, FAINT, REVERSED, UNCOLOURED};
-use super::text::{fit, fit_name};
+use super::text::{brief, fit_name};
 use crate::app::{Cursor, Hotspot, Link};
 
 const GAP: u16 = 2;
@@ -242,7 +242,7 @@ impl Listing {
         let line = if self.columns[column].is_name {
             fit_name(line, place.width)
         } else {
-            fit(line, place.width)
+            brief(line, place.width)
         };
         let indent = match self.columns[column].least {
             Some(_) => 0,

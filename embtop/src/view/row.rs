@@ -11,7 +11,7 @@ use ratatui::text::{Line, Span};
 
 use super::WIDE;
 use super::look::{ALARM, AMBER, BLUE, GREEN, PLAIN, PURPLE, RED, TEAL};
-use super::text::{faint, fit, name_of, timestamp};
+use super::text::{faint, fit, fit_name, name_of, timestamp, without_paths};
 use crate::state::{Block, Entry, Row};
 
 /// What a notice means to the user, unless it is of no interest.
@@ -88,10 +88,13 @@ pub fn line(model: &Model, block: &Block, row: &Row, width: u16) -> Line<'static
             timestamp(ns)
         }
     });
-    let [who, what, details] = parts(model, block, row);
+    let [who, what, mut details] = parts(model, block, row);
+    if width < WIDE && matches!(row.entry, Entry::Event(_)) {
+        details.content = without_paths(&details.content).into();
+    }
     let who_width = (width / 5).min(32);
     let mut line = fit(Line::from(vec![faint(format!("{time:>9} "))]), width);
-    let who = super::text::fit_name(who.into(), who_width);
+    let who = fit_name(who.into(), who_width);
     let padding = usize::from(who_width) + 1 - who.width().min(who_width.into());
     line.extend(who);
     line.extend([
@@ -102,7 +105,7 @@ pub fn line(model: &Model, block: &Block, row: &Row, width: u16) -> Line<'static
     line
 }
 
-pub fn searchable(model: &Model, block: &Block, row: &Row) -> String {
+pub fn in_full(model: &Model, block: &Block, row: &Row) -> String {
     let [who, what, details] = parts(model, block, row);
     format!("{who} {what} {details}")
 }

@@ -121,14 +121,35 @@ pub fn level(part: u64, whole: u64) -> char {
     ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.clamp(1, 8) as usize - 1]
 }
 
-/// Cuts the start off a name that is wider than `width`.
+/// `text` with only the last part of each module path and file path.
+pub fn without_paths(text: &str) -> String {
+    let words = text.split_inclusive([' ', '=', '(']).map(|word| {
+        let name = word.rsplit("::").next().unwrap_or(word);
+        let file = name.rsplit('/').next().filter(|file| file.contains(".rs:"));
+        file.unwrap_or(name)
+    });
+    words.collect()
+}
+
+/// Drops the paths from a line of names that is wider than `width`.
+pub fn brief(mut line: Line<'_>, width: u16) -> Line<'_> {
+    if line.width() > width.into() {
+        for span in &mut line.spans {
+            span.content = without_paths(&span.content).into();
+        }
+    }
+    fit(line, width)
+}
+
+/// Cuts the start off a name that is wider than `width`, at a part of its path if it can.
 pub fn fit_name(mut line: Line<'_>, width: u16) -> Line<'_> {
-    let excess = line.width().saturating_sub(width.into());
-    if let (1.., [name]) = (excess, &mut line.spans[..]) {
-        name.content = ['…']
-            .into_iter()
-            .chain(name.content.chars().skip(excess + 1))
-            .collect();
+    let is_too_wide = line.width() > width.into();
+    if let (true, [name]) = (is_too_wide, &mut line.spans[..]) {
+        let text = &name.content;
+        let parts = text.match_indices([':', '/']).filter(|&(at, mark)| mark == "/" || text[..at].ends_with(':'));
+        let starts = parts.map(|(at, _)| at + 1).chain(text.char_indices().map(|(at, _)| at));
+        let end = starts.map(|at| &text[at..]).find(|end| Span::raw(*end).width() < width.into());
+        name.content = format!("…{}", end.unwrap_or_default()).into();
     }
     fit(line, width)
 }

@@ -12,7 +12,7 @@ use ratatui::text::{Line, Span};
 
 use super::lanes::{Lanes, Phase, Slot};
 use super::look::{ALARM, AMBER, BLUE, BOLD, FAINT, GREEN, PLAIN, PURPLE, RED, UNCOLOURED};
-use super::text::{level, name_of, timestamp};
+use super::text::{fit_name, level, name_of, timestamp};
 use super::{Canvas, Hotspot};
 use crate::keys::Action;
 use crate::state::{Evidence, Excerpt, Shift, State};
@@ -155,7 +155,7 @@ impl Timeline {
         self.drawn = (chart, step);
         canvas.hotspots.push((chart, Hotspot::Chart));
 
-        canvas.line(title, self.title(model, &excerpt, start));
+        canvas.lines(title, [self.title(model, &excerpt, start)]);
         let marks = (0..columns.saturating_sub(MARK_EVERY - 2)).step_by(MARK_EVERY);
         let marks = marks.map(|column| match column {
             0 => format!("{:MARK_EVERY$}", "▏0"),
@@ -166,7 +166,7 @@ impl Timeline {
             height: ruler.height,
             ..chart
         };
-        canvas.line(ruler, Line::styled(marks.collect::<String>(), FAINT));
+        canvas.line(ruler, Line::styled(marks.collect::<String>().trim_end(), FAINT));
 
         let evidence = self.evidence.as_ref().filter(|e| e.at.boot == start.boot);
         let marked =
@@ -188,7 +188,9 @@ impl Timeline {
                 name_of(model, context).content,
                 if is_subject { ALARM } else { PLAIN },
             );
-            canvas.line(name, Line::from(vec![indent.into(), label]));
+            let mut label = fit_name(label.into(), name.width.saturating_sub(indent.len() as u16));
+            label.spans.insert(0, indent.into());
+            canvas.line(name, label);
             let slots = lanes.slots.get(&context);
             for (column, place) in line.columns().enumerate() {
                 let slot = slots.map_or(Slot::default(), |slots| slots[column]);

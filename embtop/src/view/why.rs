@@ -13,6 +13,7 @@ use super::{Canvas, split};
 
 /// Neighbours in the bar differ without colour too.
 const FILLS: [&str; 4] = ["█", "▒", "▓", "░"];
+const MICROSECOND_OCTAVE: u32 = 10;
 const HISTOGRAM_LABELS: u16 = 23;
 
 fn colour(kind: PartKind) -> Style {
@@ -130,7 +131,7 @@ pub fn histogram(
 ) -> Rect {
     let inner = canvas.pane(area, title);
     // Powers of two are edges of buckets, so each bucket lies in one range.
-    let octave = |ns: u64| u64::BITS - ns.leading_zeros();
+    let octave = |ns: u64| (u64::BITS - ns.leading_zeros()).max(MICROSECOND_OCTAVE);
     let buckets = samples.into_iter().flat_map(Histogram::buckets);
     let octaves: Vec<(u32, u64)> = buckets
         .map(|(values, count)| (octave(*values.start()), count))
