@@ -153,7 +153,8 @@ pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Fie
     }
 }
 
-#[inline(always)]
+// Unoptimised, a copy for each field of each event would overflow the stack.
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn stored_field(
     model: &Model,
     step: &Step,

@@ -78,7 +78,7 @@ pub struct ItemStats {
     pub schedules: u64,
     /// Times that it expired.
     pub expiries: u64,
-    /// Periods that were skipped because an expiry came too late.
+    /// Expiries and periods that got no callback of their own.
     pub overruns: u64,
     /// From the deadline to the expiry.
     pub lateness: Histogram,
@@ -278,6 +278,9 @@ impl Observer for Stats {
         self.items.at(submitted.item).work.count_submit(result);
         if result == SubmitResult::Queued {
             self.sample_length(model, queue);
+        } else if submitted.by_timer && result != SubmitResult::Resubmitted {
+            let overruns = &mut self.items.at(submitted.item).overruns;
+            *overruns = overruns.saturating_add(1);
         }
     }
 

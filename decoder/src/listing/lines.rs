@@ -81,7 +81,8 @@ impl Lines {
         (self.out).put_first(&[b' '; 16], (NAME_WIDTH - 1).saturating_sub(name.len()));
     }
 
-    #[inline(always)]
+    // Unoptimised, a copy for each field of each event would overflow the stack.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn text_field(&mut self, model: &Model, key: &'static str, field: Field<'_>) {
         let key = match field {
             Field::Absent | Field::Flag(false) => return,
@@ -134,7 +135,7 @@ impl Lines {
         self.json_value(model, context);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn json_field(&mut self, model: &Model, key: &'static str, field: Field<'_>) {
         self.out.put(b",\"");
         self.out.put(key.as_bytes());

@@ -1,0 +1,9 @@
+//! The decoder and `embtrace`, tested through their public interfaces.
+
+mod capture_file;
+mod captures;
+mod command_line;
+mod numbers;
+mod script;
+mod support;
+mod time;

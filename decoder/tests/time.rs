@@ -1,0 +1,102 @@
+//! Clocks that stop, drift or run on through a halt.
+
+use std::time::Duration;
+
+use emb_decoder::input::Input;
+use emb_decoder::model::ClockFault;
+use emb_trace_format::{Event, SubmitResult};
+use serde_json::json;
+
+use crate::script::*;
+use crate::support::live;
+
+#[test]
+fn a_stopped_clock_is_reported_and_gives_no_zero_latencies() {
+    let mut script = Script::new();
+    script.frame(10).after(50).seal();
+    for _ in 0..100 {
+        script
+            .submit(RX, SubmitResult::Queued)
+            .switch(QUEUE)
+            .start(RX, 0);
+        script.event(Event::WorkEndIdle { next: IDLE });
+    }
+    script.after(50).seal().frame(20);
+    let decoded = live(symbols(), &[script.seal().input()]);
+    assert_eq!(decoded.health.clock_fault, Some(ClockFault::Stopped));
+    let queue = &decoded.stats["queues"][0];
+    assert_eq!(queue["starts"], 102);
+    assert_eq!(queue["latency_ns"]["count"], 2);
+    assert_eq!(queue["latency_ns"]["mean"], 15_000);
+}
+
+#[test]
+fn a_clock_that_runs_backwards_is_reported() {
+    let mut script = Script::new();
+    script
+        .after(5000)
+        .begin_frame(10)
+        .seal()
+        .at(100)
+        .end_frame();
+    let decoded = live(symbols(), &[script.seal().input()]);
+    assert_eq!(decoded.health.clock_fault, Some(ClockFault::Backwards));
+    assert_eq!(decoded.column("work_end", "duration_ns"), json!([null]));
+}
+
+#[test]
+fn a_clock_at_another_rate_than_declared_is_reported() {
+    let fault_at = |ticks_in_100_ms: u64| {
+        let mut script = Script::new();
+        let inputs = (1..100).flat_map(|poll| {
+            let trace = script.at(poll * ticks_in_100_ms).frame(10).seal().input();
+            [trace, Input::HostTime(Duration::from_millis(poll * 100))]
+        });
+        live(symbols(), &inputs.collect::<Vec<_>>())
+            .health
+            .clock_fault
+    };
+    assert_eq!(fault_at(102_000), None, "an RC oscillator is a little off");
+    for measured_hz in [250_000, 2_000_000] {
+        let Some(ClockFault::Rate {
+            measured_hz: hz, ..
+        }) = fault_at(measured_hz / 10)
+        else {
+            panic!("{measured_hz} Hz passed for 1 MHz");
+        };
+        assert!(hz.abs_diff(measured_hz) < measured_hz / 100, "{hz}");
+    }
+}
+
+#[test]
+fn a_halt_is_not_the_firmwares_worst_latency() {
+    const HALT: u64 = 60_000_000;
+    for sealed in [false, true] {
+        let mut script = Script::new();
+        script
+            .frame(10)
+            .after(9)
+            .submit(RX, SubmitResult::Queued)
+            .switch(QUEUE);
+        if sealed {
+            script.seal();
+        }
+        let before = script.input();
+        script.after(HALT).start(RX, HALT).end_frame().frame(30);
+        let after = script.seal().input();
+
+        let seen = live(
+            symbols(),
+            &[before.clone(), Input::Halted, Input::Resumed, after.clone()],
+        );
+        assert_eq!(
+            seen.column("work_start", "latency_ns"),
+            json!([10_000, null, 30_000])
+        );
+        assert!(seen.stats["covered_ns"].as_u64().unwrap() < 1_000_000);
+
+        let passive = live(symbols(), &[before, after]);
+        assert_eq!(passive.stats["queues"][0]["latency_ns"]["max"], HALT * 1000);
+        assert_eq!(passive.stats["sees_halts"], false);
+    }
+}
