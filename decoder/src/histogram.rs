@@ -119,7 +119,7 @@ impl Histogram {
         let count = self.count();
         let millionths = (percent * 1e4).round() as u128;
         let rank = (u128::from(count) * millionths).div_ceil(1_000_000) as u64;
-        if rank >= count || self.sum == self.max.saturating_mul(count) {
+        if rank >= count || self.max.checked_mul(count) == Some(self.sum) {
             return self.max();
         }
         let mut below = 0;

@@ -404,6 +404,7 @@ impl Model {
             build_id: self.boot.build_id,
             name: self.label(id),
             untraced: false,
+            entered: false,
         }
     }
 

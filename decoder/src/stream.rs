@@ -91,7 +91,8 @@ impl Skipped {
                 }
             }
         }
-        (0, None)
+        // The start of a note, in a capture that ends there.
+        (if self.bytes < 8 { self.bytes } else { 0 }, None)
     }
 
     fn extend(&mut self, bytes: &[u8]) {

@@ -284,7 +284,7 @@ fn overflow(script: &mut Script) -> Input {
         script.switch(IDLE);
     }
     script.stalled = false;
-    script.input()
+    script.seal().input()
 }
 
 #[test]

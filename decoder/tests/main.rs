@@ -5,5 +5,7 @@ mod captures;
 mod command_line;
 mod numbers;
 mod script;
+mod seeded;
 mod support;
 mod time;
+mod witness;

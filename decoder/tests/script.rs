@@ -110,9 +110,10 @@ impl Script {
             recorder,
             memory,
             sent: Vec::new(),
-            stalled: false,
+            stalled: true,
         };
         script.start_threads();
+        script.stalled = false;
         script
     }
 

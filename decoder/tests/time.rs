@@ -1,14 +1,49 @@
 //! Clocks that stop, drift or run on through a halt.
 
-use std::time::Duration;
-
+use emb::prelude::*;
+use emb::sim::{Options, Sim, busy};
 use emb_decoder::input::Input;
 use emb_decoder::model::ClockFault;
 use emb_trace_format::{Event, SubmitResult};
 use serde_json::json;
 
 use crate::script::*;
-use crate::support::live;
+use crate::support::{cases, decode, live};
+
+#[test]
+fn time_is_right_through_counter_wraps_for_months() {
+    static ITEM: Work = Work::new(|_| {});
+    static DAILY: Timer = Timer::in_interrupt(|| {
+        SYSTEM_QUEUE.submit(&ITEM).unwrap();
+        busy(7.micros());
+    });
+    const DAY: u64 = 86_400;
+    let days = cases(2, 120);
+    // The counter wraps every 172 s, and the first time within the first latency.
+    let mut sim = Sim::with(Options {
+        counter: u32::MAX - 25_100,
+        ..Options::default()
+    });
+    DAILY
+        .start_periodic(Instant::BOOT + 1.millis(), Duration::from_secs(DAY))
+        .unwrap();
+    sim.run_for(Duration::from_secs(days * DAY + 1)).unwrap();
+    let decoded = decode(&sim.read_trace(usize::MAX)).unwrap();
+    let starts: Vec<_> = (0..=days)
+        .map(|day| day * DAY * 1_000_000_000 + 1_007_000)
+        .collect();
+    assert_eq!(decoded.column("work_start", "time_ns"), json!(starts));
+    assert_eq!(
+        decoded.column("work_start", "latency_ns"),
+        json!(vec![7000; starts.len()])
+    );
+    assert!(
+        decoded
+            .lines
+            .is_sorted_by_key(|line| line["time_ns"].as_u64())
+    );
+    assert_eq!(decoded.stats["warnings"], json!([]));
+}
 
 #[test]
 fn a_stopped_clock_is_reported_and_gives_no_zero_latencies() {
@@ -50,7 +85,10 @@ fn a_clock_at_another_rate_than_declared_is_reported() {
         let mut script = Script::new();
         let inputs = (1..100).flat_map(|poll| {
             let trace = script.at(poll * ticks_in_100_ms).frame(10).seal().input();
-            [trace, Input::HostTime(Duration::from_millis(poll * 100))]
+            [
+                trace,
+                Input::HostTime(std::time::Duration::from_millis(poll * 100)),
+            ]
         });
         live(symbols(), &inputs.collect::<Vec<_>>())
             .health

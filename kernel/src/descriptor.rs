@@ -106,7 +106,7 @@ const fn place(row: Entry) -> Place {
         Entry::KernelDeadlines => field!(Kernel: deadlines),
         Entry::KernelStamp => field!(Kernel: time.stamp),
         Entry::KernelStampCounter => field!(Kernel: time.stamp_counter),
-        Entry::KernelTicks => field!(Kernel: time.ticks),
+        Entry::KernelTicks => field!(Kernel: time.stamp_ticks),
         Entry::KernelLastCounter => field!(Kernel: time.last_counter),
 
         Entry::ThreadNextStarted => field!(Thread: state / ThreadState: next_started),

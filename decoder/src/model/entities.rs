@@ -303,4 +303,6 @@ pub struct Irq {
     /// It is enabled or has run, but its entry and exit are not traced, so its time is counted as
     /// that of whatever it interrupts.
     pub untraced: bool,
+    /// Its entry has been seen, so it traces itself even where the vector table does not.
+    pub(super) entered: bool,
 }

@@ -150,7 +150,7 @@ impl Model {
             State::UntracedInterrupts { first, mask } => {
                 for bit in bit_numbers(mask) {
                     let irq = self.irq_ix(ObjectId(first.saturating_add(bit)));
-                    self.irqs[irq].untraced = true;
+                    self.irqs[irq].untraced |= !self.irqs[irq].entered;
                 }
             }
         }

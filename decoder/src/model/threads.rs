@@ -106,7 +106,8 @@ impl Model {
             self.health.contradictions += 1;
             self.exceptions.clear();
         }
-        self.irqs[irq].untraced = false;
+        let entry = &mut self.irqs[irq];
+        (entry.untraced, entry.entered) = (false, true);
         self.exceptions.push((irq, Some(self.now)));
         self.context = Context::Interrupt(irq);
         observer.interrupt_entered(self, irq);

@@ -336,6 +336,8 @@ impl Timeline {
         } else if sync.count > self.model.count {
             self.cross_gap(sync, observer);
         } else if sync.time < self.stream_ticks {
+            // Every time that the model holds is of the old count.
+            self.model.forget();
             self.model.jump(sync.time, observer);
             self.report(ClockFault::Backwards, observer);
         } else {

@@ -147,6 +147,8 @@ pub(crate) struct Timebase {
     pub(crate) stamp_counter: Cell<u32>,
     /// Only for debuggers that cannot read the counter.
     pub(crate) last_counter: Cell<u32>,
+    /// Only for debuggers: the kernel time at `stamp`.
+    pub(crate) stamp_ticks: Cell<Instant>,
     pub(crate) ticks: Cell<Instant>,
     counter: Cell<u32>,
     /// The part of a tick that had passed too, in `Driver::counts`ths. It keeps time from drifting.
@@ -167,6 +169,7 @@ impl Timebase {
             stamp: Cell::new(0),
             stamp_counter: Cell::new(0),
             last_counter: Cell::new(0),
+            stamp_ticks: Cell::new(Instant::BOOT),
             ticks: Cell::new(Instant::BOOT),
             counter: Cell::new(0),
             remainder: Cell::new(0),
@@ -272,7 +275,8 @@ pub(crate) fn set_alarm(lock: Locked<'_>) {
     // Each call may put the alarm off by half a wrap again, so each must note where the counter is.
     rebase_stamps(lock);
     trace::clock_checked(lock);
-    let ticks = next_alarm(lock, time.advance()).ticks() as u32;
+    time.stamp_ticks.set(time.advance());
+    let ticks = next_alarm(lock, time.ticks.get()).ticks() as u32;
     let counts = if driver.ticks == 1 {
         (ticks * driver.counts).saturating_sub(time.remainder.get())
     } else {
