@@ -40,12 +40,12 @@ impl Axis {
     /// The space between two boots.
     const SEAM_NS: u64 = 1_000_000;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn place(&self, time: u64) -> u64 {
         self.offset.saturating_add(time)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advance(&mut self, model: &Model) {
         self.covered = self.place(model.now());
     }
@@ -76,7 +76,7 @@ impl<E: Export> Within<E> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admits(&mut self, model: &Model) -> bool {
         let inside = self.window.contains(model.moment());
         if inside != self.inside {

@@ -78,7 +78,7 @@ impl Stream {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn begin(&mut self, model: &Model, class: u8, time: u64, context: Field<'_>, verified: bool) {
         // Readers refuse a stream whose time goes back.
         self.latest = self.latest.max(time).min(i64::MAX as u64);
@@ -88,7 +88,7 @@ impl Stream {
         self.out.put(&[verified.into()]);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put(&mut self, model: &Model, key: &str, field: Field<'_>) {
         let out = &mut self.out;
         match field {
@@ -163,14 +163,14 @@ impl Ctf {
         listing::fields(
             model,
             step,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |key, field| self.events.put(model, key, field),
         );
     }
 }
 
 impl Observer for Ctf {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advance(&mut self, model: &Model, _: u64) {
         self.axis.advance(model);
     }
@@ -180,7 +180,7 @@ impl Observer for Ctf {
         self.axis.cut(model);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn event(&mut self, model: &Model, step: &Step) {
         self.step(model, step, true);
     }

@@ -53,7 +53,7 @@ impl Default for Perfetto {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn annotate(packets: &mut Packets, model: &Model, key: &str, field: Field<'_>) {
     let value = match field {
         Field::Name(id) => packets.interned(NAME | u64::from(id.0), || model.label(id)),
@@ -74,7 +74,7 @@ fn annotate(packets: &mut Packets, model: &Model, key: &str, field: Field<'_>) {
 }
 
 impl Perfetto {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn begin_slice(
         &mut self,
         model: &Model,
@@ -86,7 +86,7 @@ impl Perfetto {
         packets.name(NAME | u64::from(of.0), || model.label(of))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn follow_thread(&mut self, model: &Model, time: u64) {
         if self.running != model.running_thread() {
             self.change_thread(model, time);
@@ -105,7 +105,7 @@ impl Perfetto {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn follow_length(&mut self, model: &Model, queue: ThreadIx) {
         let length = model[queue].queue.length();
         if std::mem::replace(self.lengths.at(queue), length) != length
@@ -153,7 +153,7 @@ impl Perfetto {
         listing::fields(
             model,
             step,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |key, field| match (field, subject) {
                 (Field::Name(id), None) if key != "next" => subject = Some(id),
                 _ => annotate(packets, model, key, field),
@@ -258,7 +258,7 @@ impl Perfetto {
 }
 
 impl Observer for Perfetto {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advance(&mut self, model: &Model, _: u64) {
         self.follow_thread(model, self.axis.covered);
         self.axis.advance(model);
@@ -271,12 +271,12 @@ impl Observer for Perfetto {
         (self.running, self.to_items, self.to_threads, self.lengths) = Default::default();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn event(&mut self, model: &Model, step: &Step) {
         self.draw(model, step);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn woke(&mut self, model: &Model, woke: &Woke) {
         // The submit's own arrow leads to a queue that was waiting for work.
         let for_work = woke

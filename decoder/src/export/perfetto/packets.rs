@@ -80,7 +80,7 @@ trait Protobuf {
 }
 
 impl Protobuf for Buffer {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn varint(&mut self, mut value: u64) {
         while value >> 56 != 0 {
             self.put(&[value as u8 | 0x80]);
@@ -94,13 +94,13 @@ impl Protobuf for Buffer {
         self.put_first(&(bytes | continued).to_le_bytes(), length);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn number(&mut self, field: u32, value: u64) {
         self.varint(u64::from(field) << 3);
         self.varint(value);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn text(&mut self, field: u32, text: &str) {
         let text = &text[..text.floor_char_boundary(MAX_TEXT)];
         self.varint(u64::from(field) << 3 | 2);
@@ -108,14 +108,14 @@ impl Protobuf for Buffer {
         self.put(text.as_bytes());
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn open(&mut self, field: u32) -> usize {
         self.varint(u64::from(field) << 3 | 2);
         self.put(&[0; 2]);
         self.position()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn close(&mut self, start: usize) {
         let length = self.position() - start;
         self.replace(start - 2, [length as u8 | 0x80, (length >> 7) as u8]);
@@ -175,7 +175,7 @@ impl Packets {
     }
 
     /// Opens an event, up to [`Self::end`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn begin(&mut self, mark: Mark, track: u64, time: u64) -> &mut Self {
         self.packet = self.out.open(TRACE_PACKET);
         self.out.number(PACKET_TIMESTAMP, time);
@@ -187,7 +187,7 @@ impl Packets {
         self
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn end(&mut self) {
         self.out.close(self.event);
         if self.fresh.position() > 0 {
@@ -205,7 +205,7 @@ impl Packets {
     }
 
     /// Names the event with the text that `key` stands for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn name(&mut self, key: u64, text: impl FnOnce() -> String) -> &mut Self {
         let iid = self.intern(INTERNED_EVENT_NAME, key << 1, text);
         self.out.number(EVENT_NAME_IID, iid);
@@ -219,12 +219,12 @@ impl Packets {
     }
 
     /// The text that `key` stands for, as the value of an annotation.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn interned(&mut self, key: u64, text: impl FnOnce() -> String) -> Value<'static> {
         Value::Interned(self.intern(INTERNED_STRING_VALUE, key << 1 | 1, text))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn intern(&mut self, table: u32, key: u64, text: impl FnOnce() -> String) -> u64 {
         match self.iids.get(key) {
             Some(iid) => iid as u64,
@@ -247,7 +247,7 @@ impl Packets {
         self.last_iid
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn annotate(&mut self, name: &str, value: Value<'_>) {
         let out = &mut self.out;
         let annotation = out.open(EVENT_ANNOTATION);
@@ -262,14 +262,14 @@ impl Packets {
         out.close(annotation);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn counter_value(&mut self, value: i64) -> &mut Self {
         self.out.number(EVENT_COUNTER_VALUE, value.cast_unsigned());
         self
     }
 
     /// An arrow starts at this event, or if `arrives` ends here. Zero is no arrow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn flow(&mut self, id: u64, arrives: bool) -> &mut Self {
         if id != 0 {
             let field = if arrives {
