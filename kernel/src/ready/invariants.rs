@@ -12,22 +12,49 @@ pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
     let rank = |thread: &'static Thread| thread.state(lock).priority.get();
     let stack = iter::successors(Some(top(lock)), |&thread| thread.state(lock).below.get());
     let mut threads: Vec<_> = stack.collect();
-    assert!(threads.is_sorted_by(|above, below| rank(above) > rank(below)), "a thread preempts one that is as urgent");
+    assert!(
+        threads.is_sorted_by(|above, below| rank(above) > rank(below)),
+        "a thread preempts one that is as urgent"
+    );
     for priority in 0..PRIORITIES {
-        let word = QUEUES.get(lock).words.get(priority / 32).unwrap_or(&ready(lock).occupied);
+        let word = QUEUES
+            .get(lock)
+            .words
+            .get(priority / 32)
+            .unwrap_or(&ready(lock).occupied);
         let marked = word.get() >> (priority % 32) & 1 == 1;
-        assert!(marked == queue(lock, priority).first().is_some(), "the bitmap is wrong");
+        assert!(
+            marked == queue(lock, priority).first().is_some(),
+            "the bitmap is wrong"
+        );
         for thread in queue(lock, priority).iter(lock) {
-            assert!(rank(thread) == priority as Rank, "a thread is in another priority's queue");
+            assert!(
+                rank(thread) == priority as Rank,
+                "a thread is in another priority's queue"
+            );
             threads.push(thread);
         }
     }
     if ready(lock).locks.get() == 0 {
-        assert!(ready(lock).threshold.get() == rank(top(lock)), "the threshold is stale");
-        assert!(threads.iter().all(|&thread| rank(thread) <= rank(top(lock))), "a more urgent thread is kept waiting");
+        assert!(
+            ready(lock).threshold.get() == rank(top(lock)),
+            "the threshold is stale"
+        );
+        assert!(
+            threads
+                .iter()
+                .all(|&thread| rank(thread) <= rank(top(lock))),
+            "a more urgent thread is kept waiting"
+        );
     } else {
-        assert!(ready(lock).threshold.get() == LOCKED_RANK, "the scheduler lock lets threads preempt");
-        assert!(ptr::eq(top(lock), kernel(lock).current.get()), "a switch is due under the scheduler lock");
+        assert!(
+            ready(lock).threshold.get() == LOCKED_RANK,
+            "the scheduler lock lets threads preempt"
+        );
+        assert!(
+            ptr::eq(top(lock), kernel(lock).current.get()),
+            "a switch is due under the scheduler lock"
+        );
     }
     threads
 }

@@ -16,7 +16,11 @@ pub use crate::runner::{expect_fault, misuse};
 
 emb::bits! { pub X = 0, pub Y = 1, pub Z = 2 }
 
-const STACK_BYTES: usize = if cfg!(all(target_os = "none", not(target_has_atomic = "32"))) { 1024 } else { 2048 };
+const STACK_BYTES: usize = if cfg!(all(target_os = "none", not(target_has_atomic = "32"))) {
+    1024
+} else {
+    2048
+};
 
 pub static MAIN: Thread = Thread::new(Priority::new(1));
 pub static A: Thread = Thread::new(Priority::new(0));
@@ -120,13 +124,17 @@ pub fn noted(expected: &str) {
 }
 
 fn helper(thread: &Thread) -> Option<usize> {
-    [&A, &B, &C, &D].iter().position(|&helper| core::ptr::eq(helper, thread))
+    [&A, &B, &C, &D]
+        .iter()
+        .position(|&helper| core::ptr::eq(helper, thread))
 }
 
 #[track_caller]
 pub fn spawn(thread: &'static Thread, priority: u8, entry: fn(&Context)) {
     thread.set_priority(Priority::new(priority)).unwrap();
-    thread.start(&STACKS[helper(thread).unwrap()], entry).unwrap();
+    thread
+        .start(&STACKS[helper(thread).unwrap()], entry)
+        .unwrap();
 }
 
 pub fn start_fast() {
@@ -179,7 +187,10 @@ pub fn rest(cx: &Context, count: u32) {
 #[track_caller]
 pub fn took(start: Instant, count: u32) {
     let elapsed = start.elapsed();
-    assert!(elapsed >= beats(count) && elapsed < beats(count) + 3.millis(), "{elapsed:?} for {count} beats");
+    assert!(
+        elapsed >= beats(count) && elapsed < beats(count) + 3.millis(),
+        "{elapsed:?} for {count} beats"
+    );
 }
 
 #[track_caller]

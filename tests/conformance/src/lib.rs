@@ -9,6 +9,8 @@
 extern crate std;
 
 mod cases;
+#[cfg(not(target_os = "none"))]
+pub mod explorer;
 mod fixture;
 mod port;
 mod runner;

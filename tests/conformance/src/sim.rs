@@ -5,7 +5,10 @@ use emb::sim::{self, Interrupt, Sim};
 use crate::fixture::*;
 use crate::{Case, Port, Verdict};
 
-static LINES: [Interrupt; 2] = [Interrupt::new(0, 1, on_interrupt), Interrupt::new(1, 2, on_interrupt)];
+static LINES: [Interrupt; 2] = [
+    Interrupt::new(0, 1, on_interrupt),
+    Interrupt::new(1, 2, on_interrupt),
+];
 static FINISHED: Counter = Counter::new();
 
 pub(crate) static PORT: Port = Port {
@@ -16,7 +19,7 @@ pub(crate) static PORT: Port = Port {
     // Where 32-bit time wraps. The counter does so for the 25th time there.
     wrap_micros: 1 << 32,
     unhurried_alarm_micros: || None,
-finish: || FINISHED.set(1),
+    finish: || FINISHED.set(1),
 };
 
 /// Runs every round of `case`, and calls `inspect` on each run that ends without a fault.

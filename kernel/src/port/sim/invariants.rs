@@ -19,9 +19,17 @@ use crate::{EventFlags, Thread, WorkQueue, WorkState};
 pub fn assert_invariants() {
     masked(|lock| {
         let ready = ready::invariants::checked_threads(lock);
-        for thread in iter::successors(kernel(lock).threads.get(), |&thread| thread.state(lock).next_started.get()) {
-            let places = ready.iter().filter(|&&other| ptr::eq(other, thread)).count();
-            assert!(places == usize::from(thread.is_ready(lock)), "a thread's state and the ready threads disagree");
+        for thread in iter::successors(kernel(lock).threads.get(), |&thread| {
+            thread.state(lock).next_started.get()
+        }) {
+            let places = ready
+                .iter()
+                .filter(|&&other| ptr::eq(other, thread))
+                .count();
+            assert!(
+                places == usize::from(thread.is_ready(lock)),
+                "a thread's state and the ready threads disagree"
+            );
             check_wait(lock, thread);
             check_priority(lock, thread);
             check_object(lock, &thread.object);
@@ -29,15 +37,25 @@ pub fn assert_invariants() {
                 check_queue(lock, queue);
             }
         }
-        for object in iter::successors(kernel(lock).objects.get(), |&object| object.state(lock).next_listed.get()) {
+        for object in iter::successors(kernel(lock).objects.get(), |&object| {
+            object.state(lock).next_listed.get()
+        }) {
             check_object(lock, object);
         }
-        assert!(kernel(lock).deadlines.iter(lock).is_sorted_by_key(|deadline| deadline.at(lock)), "the deadlines are out of order");
+        assert!(
+            kernel(lock)
+                .deadlines
+                .iter(lock)
+                .is_sorted_by_key(|deadline| deadline.at(lock)),
+            "the deadlines are out of order"
+        );
     });
 }
 
 fn owned(lock: Locked<'_>, thread: &'static Thread) -> impl Iterator<Item = &'static Object> {
-    iter::successors(thread.state(lock).owned.get(), move |&mutex| mutex.state(lock).next_owned.get())
+    iter::successors(thread.state(lock).owned.get(), move |&mutex| {
+        mutex.state(lock).next_owned.get()
+    })
 }
 
 fn check_wait(lock: Locked<'_>, thread: &'static Thread) {
@@ -45,18 +63,42 @@ fn check_wait(lock: Locked<'_>, thread: &'static Thread) {
     let (bits, reason) = (&state.notifications, thread.wait_reason(lock));
     match (reason, state.waits_on.get()) {
         (WaitReason::Notify, None) => {
-            let got = bits.mode.get().map(|mode| mode.satisfied(bits.pending.get() as _, bits.awaited.get() as _));
-            assert!(bits.awaited.get() != 0 && got == Some(0), "a thread waits for bits that it has");
+            let got = bits
+                .mode
+                .get()
+                .map(|mode| mode.satisfied(bits.pending.get() as _, bits.awaited.get() as _));
+            assert!(
+                bits.awaited.get() != 0 && got == Some(0),
+                "a thread waits for bits that it has"
+            );
         }
-        (WaitReason::Sleep, None) => assert!(thread.deadline.is_armed(lock), "a thread sleeps with no deadline"),
+        (WaitReason::Sleep, None) => assert!(
+            thread.deadline.is_armed(lock),
+            "a thread sleeps with no deadline"
+        ),
         (WaitReason::None | WaitReason::Work, None) => {}
-        (WaitReason::None, Some(_)) | (_, None) => panic!("a thread's reason to wait and its object disagree"),
-        (_, Some(object)) => assert!(object.state(lock).waiters.iter(lock).any(|other| ptr::eq(other, thread)), "a waiter is not in its object's list"),
+        (WaitReason::None, Some(_)) | (_, None) => {
+            panic!("a thread's reason to wait and its object disagree")
+        }
+        (_, Some(object)) => assert!(
+            object
+                .state(lock)
+                .waiters
+                .iter(lock)
+                .any(|other| ptr::eq(other, thread)),
+            "a waiter is not in its object's list"
+        ),
     }
     if state.lifecycle.get() == Lifecycle::Terminated {
-        assert!(!thread.deadline.is_armed(lock) && state.owned.get().is_none(), "a terminated thread has a deadline or a mutex");
+        assert!(
+            !thread.deadline.is_armed(lock) && state.owned.get().is_none(),
+            "a terminated thread has a deadline or a mutex"
+        );
     } else {
-        assert!(reason == WaitReason::Notify || bits.awaited.get() == 0, "bits could end a wait that is not for them");
+        assert!(
+            reason == WaitReason::Notify || bits.awaited.get() == 0,
+            "bits could end a wait that is not for them"
+        );
     }
 }
 
@@ -64,11 +106,20 @@ fn check_priority(lock: Locked<'_>, thread: &'static Thread) {
     let state = thread.state(lock);
     let mut due = Rank::from(state.base_priority.get());
     for mutex in owned(lock, thread).map(|mutex| mutex.state(lock)) {
-        assert!(is(mutex.owner.get(), thread), "a thread lists another's mutex");
+        assert!(
+            is(mutex.owner.get(), thread),
+            "a thread lists another's mutex"
+        );
         due = due.max(mutex.options.ceiling.into());
-        mutex.waiters.iter(lock).for_each(|waiter| due = due.max(waiter.state(lock).priority.get()));
+        mutex
+            .waiters
+            .iter(lock)
+            .for_each(|waiter| due = due.max(waiter.state(lock).priority.get()));
     }
-    assert!(state.role == ThreadRole::Idle || state.priority.get() == due, "a thread's priority is not that of its mutexes' waiters");
+    assert!(
+        state.role == ThreadRole::Idle || state.priority.get() == due,
+        "a thread's priority is not that of its mutexes' waiters"
+    );
 }
 
 fn check_object(lock: Locked<'_>, object: &'static Object) {
@@ -76,16 +127,34 @@ fn check_object(lock: Locked<'_>, object: &'static Object) {
     let (of, level, capacity) = (state.of.get(), state.level.get(), state.capacity.get());
     let waiters: Vec<_> = state.waiters.iter(lock).collect();
     assert!(level <= capacity, "an object is over its capacity");
-    assert!(state.options.fifo || waiters.is_sorted_by_key(|waiter| -waiter.state(lock).priority.get()), "the waiters are out of order");
+    assert!(
+        state.options.fifo || waiters.is_sorted_by_key(|waiter| -waiter.state(lock).priority.get()),
+        "the waiters are out of order"
+    );
     if of == ObjectType::Mutex {
-        let listed = state.owner.get().is_some_and(|owner| owned(lock, owner).any(|mutex| ptr::eq(mutex, object)));
-        assert!(listed == (level != 0), "a mutex's depth and its owner disagree");
+        let listed = state
+            .owner
+            .get()
+            .is_some_and(|owner| owned(lock, owner).any(|mutex| ptr::eq(mutex, object)));
+        assert!(
+            listed == (level != 0),
+            "a mutex's depth and its owner disagree"
+        );
     } else {
-        assert!(!state.destroyed.get() || waiters.is_empty(), "a thread waits on a destroyed object");
+        assert!(
+            !state.destroyed.get() || waiters.is_empty(),
+            "a thread waits on a destroyed object"
+        );
     }
-    assert!(of != ObjectType::Barrier || level as usize == waiters.len(), "a barrier has miscounted");
+    assert!(
+        of != ObjectType::Barrier || level as usize == waiters.len(),
+        "a barrier has miscounted"
+    );
     for waiter in waiters {
-        assert!(is(waiter.state(lock).waits_on.get(), object), "an object lists a thread that does not wait on it");
+        assert!(
+            is(waiter.state(lock).waits_on.get(), object),
+            "an object lists a thread that does not wait on it"
+        );
         let must_wait = match (of, waiter.wait_reason(lock)) {
             (ObjectType::Mutex, _) => level != 0,
             (_, WaitReason::Room) => level == capacity,
@@ -103,16 +172,34 @@ fn check_object(lock: Locked<'_>, object: &'static Object) {
 }
 
 fn check_queue(lock: Locked<'_>, queue: &'static WorkQueue) {
-    let (state, running) = (queue.state(lock), queue.thread.state(lock).running_item.get());
-    assert!(state.items.iter(lock).count() == state.length.get() as usize, "a queue's length is wrong");
+    let (state, running) = (
+        queue.state(lock),
+        queue.thread.state(lock).running_item.get(),
+    );
+    assert!(
+        state.items.iter(lock).count() == state.length.get() as usize,
+        "a queue's length is wrong"
+    );
     for item in state.items.iter(lock).map(|work| work.item(lock)) {
-        assert!(item.state.get() == WorkState::Pending && is(item.queue.get(), queue), "a queue lists an item that is not pending on it");
+        assert!(
+            item.state.get() == WorkState::Pending && is(item.queue.get(), queue),
+            "a queue lists an item that is not pending on it"
+        );
     }
     let runs = |state| matches!(state, WorkState::Running | WorkState::Resubmitted);
-    assert!(running.is_none_or(|work| runs(work.item(lock).state.get())), "a running item does not say so");
+    assert!(
+        running.is_none_or(|work| runs(work.item(lock).state.get())),
+        "a running item does not say so"
+    );
     if running.or(state.items.first()).is_some() {
-        assert!(!queue.thread.waits_for(lock, WaitReason::Work), "a queue sleeps while it has work");
+        assert!(
+            !queue.thread.waits_for(lock, WaitReason::Work),
+            "a queue sleeps while it has work"
+        );
     } else {
-        assert!(queue.thread.object.state(lock).waiters.first().is_none(), "a flush or cancel waits on an idle queue");
+        assert!(
+            queue.thread.object.state(lock).waiters.first().is_none(),
+            "a flush or cancel waits on an idle queue"
+        );
     }
 }

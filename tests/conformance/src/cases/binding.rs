@@ -38,7 +38,9 @@ fn bind_event_flags(cx: &Context) {
     FLAGS.set(2).unwrap();
     signalled(cx, Y);
     FLAGS.clear(3).unwrap();
-    spawn(&A, 2, |cx| while FLAGS.wait(cx, 4, WaitMode::AnyClear, Forever).is_ok() {});
+    spawn(&A, 2, |cx| {
+        while FLAGS.wait(cx, 4, WaitMode::AnyClear, Forever).is_ok() {}
+    });
     FLAGS.set(4).unwrap();
     signalled(cx, Bits::NONE);
     FLAGS.set(4 | 8).unwrap();
@@ -81,7 +83,12 @@ fn bind_pool(cx: &Context) {
 
 fn bind_with_direct_waiter(cx: &Context) {
     let blocks = (POOL.try_allocate().unwrap(), POOL.try_allocate().unwrap());
-    for bound in [SEM.bind(&MAIN, X), MESSAGES.bind(&MAIN, X), PIPE.bind(&MAIN, X), POOL.bind(&MAIN, X)] {
+    for bound in [
+        SEM.bind(&MAIN, X),
+        MESSAGES.bind(&MAIN, X),
+        PIPE.bind(&MAIN, X),
+        POOL.bind(&MAIN, X),
+    ] {
         bound.unwrap();
     }
     spawn(&A, 2, |cx| {

@@ -39,7 +39,10 @@ fn expiry_submits_from_the_interrupt(cx: &Context) {
     let _no_thread_runs = cx.lock_scheduler().unwrap();
     DELAYED.schedule(&SLOW, beats(1)).unwrap();
     burn(beats(2));
-    assert_eq!((DELAYED.is_scheduled(), DELAYED.work().state()), (false, WorkState::Pending));
+    assert_eq!(
+        (DELAYED.is_scheduled(), DELAYED.work().state()),
+        (false, WorkState::Pending)
+    );
 }
 
 fn schedule_changes_nothing_while_pending(cx: &Context) {
@@ -75,7 +78,10 @@ fn cancel_reports_either_pending_form(cx: &Context) {
     for wait in [0, 2] {
         DELAYED.schedule(&FAST, beats(1)).unwrap();
         rest(cx, wait);
-        assert_eq!((DELAYED.cancel(), DELAYED.cancel()), (Canceled::Pending, Canceled::Idle));
+        assert_eq!(
+            (DELAYED.cancel(), DELAYED.cancel()),
+            (Canceled::Pending, Canceled::Idle)
+        );
     }
     start_fast();
     rest(cx, 2);
@@ -98,7 +104,10 @@ fn cancel_sync_stops_the_delay_and_waits(cx: &Context) {
     FAST.submit(DELAYED_GATED.work()).unwrap();
     DELAYED_GATED.schedule(&FAST, beats(2)).unwrap();
     later(1, || GATE.give().unwrap());
-    assert_eq!(DELAYED_GATED.cancel_sync(cx, Forever), Ok(Canceled::Pending));
+    assert_eq!(
+        DELAYED_GATED.cancel_sync(cx, Forever),
+        Ok(Canceled::Pending)
+    );
     noted("()");
     rest(cx, 3);
     noted("");

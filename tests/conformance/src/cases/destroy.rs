@@ -17,7 +17,17 @@ fn every_later_call_fails(cx: &Context) {
     MESSAGES.try_send(1).unwrap();
     let block = POOL.try_allocate().unwrap();
     let all = || {
-        [SEM.destroy(cx), M1.destroy(cx), CHANGED.destroy(cx), FLAGS.destroy(cx), SLEEPERS.destroy(cx), TRIO.destroy(cx), MESSAGES.destroy(cx), PIPE.destroy(cx), POOL.destroy(cx)]
+        [
+            SEM.destroy(cx),
+            M1.destroy(cx),
+            CHANGED.destroy(cx),
+            FLAGS.destroy(cx),
+            SLEEPERS.destroy(cx),
+            TRIO.destroy(cx),
+            MESSAGES.destroy(cx),
+            PIPE.destroy(cx),
+            POOL.destroy(cx),
+        ]
     };
     assert!(all() == [Ok(()); 9] && all() == [Err(Error::Destroyed); 9]);
     assert_eq!(POOL.available(), 0);
@@ -40,7 +50,12 @@ fn every_later_call_fails(cx: &Context) {
         PIPE.read(cx, &mut [0], Forever).map(drop),
         POOL.try_allocate().map(drop),
     ];
-    assert_eq!(results.iter().position(|&result| result != Err(Error::Destroyed)), None);
+    assert_eq!(
+        results
+            .iter()
+            .position(|&result| result != Err(Error::Destroyed)),
+        None
+    );
 }
 
 fn with_a_waiter_or_an_owner_it_is_misuse(cx: &Context) {
@@ -86,7 +101,10 @@ fn a_destroyed_mutex_stays_its_owners(cx: &Context) {
     let mut guard = DOOMED.lock(cx, Forever).unwrap();
     CHANGED.signal().unwrap();
     spawn(&A, 3, |cx| {
-        assert_eq!(DOOMED.lock(cx, Forever).map(drop).map_err(Error::from), Err(Error::Destroyed));
+        assert_eq!(
+            DOOMED.lock(cx, Forever).map(drop).map_err(Error::from),
+            Err(Error::Destroyed)
+        );
         sign(cx);
     });
     DOOMED.destroy(cx).unwrap();

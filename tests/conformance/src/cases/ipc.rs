@@ -33,7 +33,10 @@ fn messages_keep_their_order_round_the_ring(cx: &Context) {
     MESSAGES.try_send(0).unwrap();
     for message in 1..8 {
         MESSAGES.send(cx, message, Forever).unwrap();
-        assert_eq!((MESSAGES.length(), MESSAGES.receive(cx, NoWait)), (2, Ok(message - 1)));
+        assert_eq!(
+            (MESSAGES.length(), MESSAGES.receive(cx, NoWait)),
+            (2, Ok(message - 1))
+        );
     }
 }
 
@@ -48,7 +51,11 @@ fn send_to_front(cx: &Context) {
 fn a_refused_message_comes_back(cx: &Context) {
     fill();
     let start = Instant::now();
-    for refused in [MESSAGES.try_send(4), MESSAGES.try_send_to_front(4), MESSAGES.send_until(cx, 4, start + beats(1))] {
+    for refused in [
+        MESSAGES.try_send(4),
+        MESSAGES.try_send_to_front(4),
+        MESSAGES.send_until(cx, 4, start + beats(1)),
+    ] {
         let refused = refused.unwrap_err();
         assert_eq!((refused.error, refused.message), (Error::Timeout, 4));
     }
@@ -58,8 +65,12 @@ fn a_refused_message_comes_back(cx: &Context) {
 }
 
 fn blocked_receivers_are_served_in_turn(cx: &Context) {
-    spawn(&A, 2, |cx| note(char::from_digit(MESSAGES.receive(cx, Forever).unwrap(), 10).unwrap()));
-    spawn(&B, 3, |cx| assert_eq!(MESSAGES.receive(cx, beats(1)), Ok(1)));
+    spawn(&A, 2, |cx| {
+        note(char::from_digit(MESSAGES.receive(cx, Forever).unwrap(), 10).unwrap())
+    });
+    spawn(&B, 3, |cx| {
+        assert_eq!(MESSAGES.receive(cx, beats(1)), Ok(1))
+    });
     let lock = cx.lock_scheduler().unwrap();
     fill();
     drain();
@@ -112,9 +123,18 @@ fn read_for_ever(cx: &Context, buffer: &mut [u8]) {
 fn bytes_keep_their_order_round_the_ring(_: &Context) {
     let mut buffer = [0; 8];
     for _ in 0..8 {
-        assert_eq!((PIPE.try_write(b"abcde"), PIPE.try_write(b"fghij")), (Ok(5), Ok(3)));
-        assert_eq!((PIPE.try_write(b"k"), PIPE.length()), (Err(Error::Timeout), 8));
-        assert_eq!((PIPE.try_read(&mut buffer[..3]), PIPE.try_write(b"x")), (Ok(3), Ok(1)));
+        assert_eq!(
+            (PIPE.try_write(b"abcde"), PIPE.try_write(b"fghij")),
+            (Ok(5), Ok(3))
+        );
+        assert_eq!(
+            (PIPE.try_write(b"k"), PIPE.length()),
+            (Err(Error::Timeout), 8)
+        );
+        assert_eq!(
+            (PIPE.try_read(&mut buffer[..3]), PIPE.try_write(b"x")),
+            (Ok(3), Ok(1))
+        );
         assert_eq!(PIPE.try_read(&mut buffer), Ok(6));
         assert_eq!(&buffer[..6], b"defghx");
         assert_eq!(PIPE.try_read(&mut buffer), Err(Error::Timeout));
@@ -122,9 +142,15 @@ fn bytes_keep_their_order_round_the_ring(_: &Context) {
 }
 
 fn empty_transfers_succeed(cx: &Context) {
-    assert_eq!((PIPE.read(cx, &mut [], Forever), PIPE.try_read(&mut [])), (Ok(0), Ok(0)));
+    assert_eq!(
+        (PIPE.read(cx, &mut [], Forever), PIPE.try_read(&mut [])),
+        (Ok(0), Ok(0))
+    );
     PIPE.try_write(&[0; 8]).unwrap();
-    assert_eq!((PIPE.write(cx, &[], Forever), PIPE.try_write(&[])), (Ok(0), Ok(0)));
+    assert_eq!(
+        (PIPE.write(cx, &[], Forever), PIPE.try_write(&[])),
+        (Ok(0), Ok(0))
+    );
 }
 
 fn a_reader_sleeps_until_the_trigger_level(_: &Context) {
@@ -145,7 +171,10 @@ fn a_small_buffer_needs_fewer_bytes(_: &Context) {
 fn a_read_that_times_out_takes_what_there_is(cx: &Context) {
     let (start, mut buffer) = (Instant::now(), [0; 4]);
     PIPE.try_write(b"ab").unwrap();
-    assert_eq!((PIPE.read(cx, &mut buffer, beats(1)), buffer), (Ok(2), *b"ab\0\0"));
+    assert_eq!(
+        (PIPE.read(cx, &mut buffer, beats(1)), buffer),
+        (Ok(2), *b"ab\0\0")
+    );
     took(start, 1);
 }
 
@@ -157,11 +186,17 @@ fn a_write_can_be_longer_than_the_pipe(cx: &Context) {
 }
 
 fn a_write_that_ends_early_tells_how_far_it_got(cx: &Context) {
-    assert_eq!(PIPE.write_until(cx, &[0; 10], Instant::now() + beats(1)), Ok(8));
+    assert_eq!(
+        PIPE.write_until(cx, &[0; 10], Instant::now() + beats(1)),
+        Ok(8)
+    );
     assert_eq!(PIPE.write(cx, &[0], beats(1)), Err(Error::Timeout));
     later(1, || {
         PIPE.try_read(&mut [0; 2]).unwrap();
         MAIN.cancel().unwrap();
     });
-    assert_eq!((PIPE.write(cx, &[0; 5], Forever), cx.check_canceled()), (Ok(2), Err(Error::Canceled)));
+    assert_eq!(
+        (PIPE.write(cx, &[0; 5], Forever), cx.check_canceled()),
+        (Ok(2), Err(Error::Canceled))
+    );
 }

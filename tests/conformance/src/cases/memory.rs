@@ -17,7 +17,10 @@ fn a_pool_lends_each_block_once(_: &Context) {
     for _ in 0..3 {
         let (mut first, mut second) = (POOL.try_allocate().unwrap(), POOL.try_allocate().unwrap());
         (*first, *second) = (1, 2);
-        assert_eq!((*first, POOL.available(), POOL.try_allocate().err()), (1, 0, Some(Error::Timeout)));
+        assert_eq!(
+            (*first, POOL.available(), POOL.try_allocate().err()),
+            (1, 0, Some(Error::Timeout))
+        );
         drop(first);
         assert_eq!((*POOL.try_allocate().unwrap(), *second), (1, 2));
     }
@@ -60,7 +63,10 @@ fn an_arena_aligns_fills_and_resets(_: &Context) {
         assert!(core::ptr::from_ref(&*long).is_aligned());
         assert_eq!((*byte, ARENA.available()), (1, 8));
         assert_eq!(ARENA.allocate([0u8; 9]).err(), Some(Error::OutOfMemory));
-        assert_eq!((*ARENA.allocate([3u8; 8]).unwrap(), *long), ([3; 8], u64::MAX));
+        assert_eq!(
+            (*ARENA.allocate([3u8; 8]).unwrap(), *long),
+            ([3; 8], u64::MAX)
+        );
         drop(byte);
         assert_eq!(ARENA.reset(), Err(Error::Busy));
         drop(long);
@@ -74,12 +80,19 @@ fn an_arena_aligns_fills_and_resets(_: &Context) {
 fn the_heap_merges_what_is_freed(_: &Context) {
     use core::alloc::{GlobalAlloc, Layout};
     static HEAP: emb::Heap<2048> = emb::Heap::new();
-    let (heap, small, large) = (&HEAP, Layout::new::<[u64; 40]>(), Layout::new::<[u64; 200]>());
+    let (heap, small, large) = (
+        &HEAP,
+        Layout::new::<[u64; 40]>(),
+        Layout::new::<[u64; 200]>(),
+    );
     // SAFETY: no layout is empty, and each block is used within its size and freed once.
     unsafe {
         let blocks = [(); 4].map(|()| heap.alloc(small));
         (0..4).for_each(|index| blocks[index].write_bytes(index as u8, small.size()));
-        assert_eq!((HEAP.available(), heap.alloc(large).is_null()), (2048 - 4 * 320, true));
+        assert_eq!(
+            (HEAP.available(), heap.alloc(large).is_null()),
+            (2048 - 4 * 320, true)
+        );
         for index in [1, 3, 0, 2] {
             assert_eq!(blocks[index].cast::<[u8; 320]>().read(), [index as u8; 320]);
             heap.dealloc(blocks[index], small);

@@ -19,13 +19,23 @@ cases![
 ];
 
 fn wait_with_a_zero_mask(cx: &Context) {
-    misuse(FaultKind::ApiArgument, Error::Invalid, || cx.wait_any(Bits::NONE, Forever));
-    misuse(FaultKind::ApiArgument, Error::Invalid, || cx.wait_all(Bits::NONE, NoWait));
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        cx.wait_any(Bits::NONE, Forever)
+    });
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        cx.wait_all(Bits::NONE, NoWait)
+    });
 }
 
 fn notify_kernel_bit(cx: &Context) {
     let lowest = Bits::from_mask(Bits::APPLICATION.mask() + 1);
-    for bits in [Bits::K_WORK, Bits::K_FAULT, Bits::K_BUDGET, lowest, X | Bits::K_WORK] {
+    for bits in [
+        Bits::K_WORK,
+        Bits::K_FAULT,
+        Bits::K_BUDGET,
+        lowest,
+        X | Bits::K_WORK,
+    ] {
         misuse(FaultKind::ApiArgument, Error::Invalid, || MAIN.notify(bits));
     }
     signalled(cx, Bits::NONE);
@@ -33,7 +43,9 @@ fn notify_kernel_bit(cx: &Context) {
 
 fn bind_needs_one_application_bit(_: &Context) {
     for bits in [Bits::NONE, X | Y, Bits::K_WORK] {
-        misuse(FaultKind::ApiArgument, Error::Invalid, || SEM.bind(&MAIN, bits));
+        misuse(FaultKind::ApiArgument, Error::Invalid, || {
+            SEM.bind(&MAIN, bits)
+        });
     }
     assert_eq!(SEM.bind(&MAIN, X), Ok(()));
 }
@@ -41,8 +53,12 @@ fn bind_needs_one_application_bit(_: &Context) {
 fn wait_under_the_scheduler_lock(cx: &Context) {
     let _lock = cx.lock_scheduler().unwrap();
     MAIN.notify(X).unwrap();
-    misuse(FaultKind::ApiContext, Error::Denied, || cx.wait_any(X, Forever));
-    misuse(FaultKind::ApiContext, Error::Denied, || SEM.take(cx, beats(1)));
+    misuse(FaultKind::ApiContext, Error::Denied, || {
+        cx.wait_any(X, Forever)
+    });
+    misuse(FaultKind::ApiContext, Error::Denied, || {
+        SEM.take(cx, beats(1))
+    });
     misuse(FaultKind::ApiContext, Error::Denied, || cx.sleep(beats(1)));
     misuse(FaultKind::ApiContext, Error::Denied, || cx.yield_now());
     misuse(FaultKind::ApiContext, Error::Denied, || MAIN.suspend(cx));
@@ -63,9 +79,15 @@ fn wait_for_the_own_queue(_: &Context) {
     start_fast();
     handle(&FAST, |cx| {
         FAST.submit(&ONE).unwrap();
-        misuse(FaultKind::ApiContext, Error::Denied, || FAST.flush(cx, Forever));
-        misuse(FaultKind::ApiContext, Error::Denied, || CUSTOM.cancel_sync(cx, Forever));
-        misuse(FaultKind::ApiContext, Error::Denied, || ONE.cancel_sync(cx, Forever));
+        misuse(FaultKind::ApiContext, Error::Denied, || {
+            FAST.flush(cx, Forever)
+        });
+        misuse(FaultKind::ApiContext, Error::Denied, || {
+            CUSTOM.cancel_sync(cx, Forever)
+        });
+        misuse(FaultKind::ApiContext, Error::Denied, || {
+            ONE.cancel_sync(cx, Forever)
+        });
     });
     noted("1");
 }
@@ -88,7 +110,10 @@ fn a_handler_returns_with_a_mutex(cx: &Context) {
     handle(&FAST, |cx| core::mem::forget(M1.lock(cx, Forever)));
     FAST.submit(&ONE).unwrap();
     noted("1");
-    assert_eq!(M1.lock(cx, NoWait).map(drop).map_err(Error::from), Err(Error::Timeout));
+    assert_eq!(
+        M1.lock(cx, NoWait).map(drop).map_err(Error::from),
+        Err(Error::Timeout)
+    );
 }
 
 fn a_thread_returns_with_the_scheduler_lock(cx: &Context) {
@@ -102,8 +127,12 @@ fn a_thread_returns_with_the_scheduler_lock(cx: &Context) {
 fn a_queues_thread_is_the_kernels(_: &Context) {
     start_fast();
     handle(&FAST, |cx| {
-        misuse(FaultKind::ApiArgument, Error::Invalid, || cx.thread().cancel());
-        misuse(FaultKind::ApiArgument, Error::Invalid, || cx.thread().detach());
+        misuse(FaultKind::ApiArgument, Error::Invalid, || {
+            cx.thread().cancel()
+        });
+        misuse(FaultKind::ApiArgument, Error::Invalid, || {
+            cx.thread().detach()
+        });
         note('h');
     });
     noted("h");
@@ -111,6 +140,10 @@ fn a_queues_thread_is_the_kernels(_: &Context) {
 
 fn times_out_of_range(cx: &Context) {
     let too_long = Duration::MAX + Duration::from_ticks(1);
-    misuse(FaultKind::ApiArgument, Error::Invalid, || cx.sleep(too_long));
-    misuse(FaultKind::ApiArgument, Error::Invalid, || DELAYED.schedule(&FAST, too_long));
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        cx.sleep(too_long)
+    });
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        DELAYED.schedule(&FAST, too_long)
+    });
 }

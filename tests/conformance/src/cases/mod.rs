@@ -36,6 +36,15 @@ pub fn cases() -> impl Iterator<Item = Case> {
     macro_rules! subjects {
         ($($subject:ident),+) => { const { &[$((stringify!($subject), $subject::CASES)),+] } };
     }
-    let subjects = subjects!(notify, binding, work, delayed, misuse, scheduling, threads, time, mutex, sync, ipc, memory, destroy);
-    subjects.iter().flat_map(|&(subject, cases)| cases.iter().map(move |&(name, body)| Case { subject, name, body }))
+    let subjects = subjects!(
+        notify, binding, work, delayed, misuse, scheduling, threads, time, mutex, sync, ipc,
+        memory, destroy
+    );
+    subjects.iter().flat_map(|&(subject, cases)| {
+        cases.iter().map(move |&(name, body)| Case {
+            subject,
+            name,
+            body,
+        })
+    })
 }

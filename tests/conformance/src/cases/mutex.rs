@@ -29,7 +29,11 @@ cases![
 static CEILING: Mutex<()> = Mutex::new(()).with_ceiling(Priority::new(4));
 static ROBUST: Mutex<u32> = Mutex::new(0).robust();
 
-fn visit<T>(mutex: &'static Mutex<T>, cx: &Context, timeout: impl Into<emb::time::Timeout>) -> emb::Result {
+fn visit<T>(
+    mutex: &'static Mutex<T>,
+    cx: &Context,
+    timeout: impl Into<emb::time::Timeout>,
+) -> emb::Result {
     let _guard = mutex.lock(cx, timeout)?;
     sign(cx);
     Ok(())
@@ -101,7 +105,11 @@ fn an_heir_moves_up_in_its_own_wait(_: &Context) {
 }
 
 fn unlock_in_any_order(cx: &Context) {
-    let (first, second, third) = (M1.lock(cx, Forever), M2.lock(cx, Forever), M3.lock(cx, Forever));
+    let (first, second, third) = (
+        M1.lock(cx, Forever),
+        M2.lock(cx, Forever),
+        M3.lock(cx, Forever),
+    );
     spawn(&A, 2, visit_m1);
     spawn(&B, 3, |cx| visit(&M3, cx, Forever).unwrap());
     spawn(&C, 4, |cx| visit(&M2, cx, Forever).unwrap());
@@ -163,7 +171,9 @@ fn ceiling(cx: &Context) {
     let guard = CEILING.lock(cx, Forever).unwrap();
     spawn(&A, 4, |cx| visit(&CEILING, cx, NoWait).unwrap());
     spawn(&B, 5, |cx| {
-        misuse(FaultKind::ApiArgument, Error::Invalid, || visit(&CEILING, cx, Forever));
+        misuse(FaultKind::ApiArgument, Error::Invalid, || {
+            visit(&CEILING, cx, Forever)
+        });
         sign(cx);
     });
     sign(cx);
@@ -186,7 +196,10 @@ fn a_ceiling_passes_to_the_next_owner(cx: &Context) {
 
 fn recursion(cx: &Context) {
     static NESTED: RecursiveMutex<Cell<u32>> = RecursiveMutex::new(Cell::new(0));
-    let (outer, inner) = (NESTED.lock(cx, Forever).unwrap(), NESTED.lock(cx, NoWait).unwrap());
+    let (outer, inner) = (
+        NESTED.lock(cx, Forever).unwrap(),
+        NESTED.lock(cx, NoWait).unwrap(),
+    );
     spawn(&A, 2, |cx| {
         assert_eq!(NESTED.lock(cx, Forever).unwrap().get(), 5);
         sign(cx);
@@ -200,7 +213,9 @@ fn recursion(cx: &Context) {
 
 fn locking_twice_is_a_deadlock(cx: &Context) {
     let _guard = M1.lock(cx, Forever).unwrap();
-    misuse(FaultKind::Deadlock, Error::Deadlock, || visit(&M1, cx, Forever));
+    misuse(FaultKind::Deadlock, Error::Deadlock, || {
+        visit(&M1, cx, Forever)
+    });
     assert_eq!(visit(&M1, cx, NoWait), Err(Error::Timeout));
 }
 
@@ -208,7 +223,9 @@ fn a_cycle_is_a_deadlock(cx: &Context) {
     let guard = M1.lock(cx, Forever).unwrap();
     spawn(&A, 2, |cx| link(cx, &M2, &M1));
     spawn(&B, 3, |cx| link(cx, &M3, &M2));
-    misuse(FaultKind::Deadlock, Error::Deadlock, || visit(&M3, cx, beats(1)));
+    misuse(FaultKind::Deadlock, Error::Deadlock, || {
+        visit(&M3, cx, beats(1))
+    });
     drop(guard);
     noted("ab");
 }
@@ -241,8 +258,14 @@ fn a_robust_mutex_tells_its_next_owner(cx: &Context) {
             forget(guard);
             SEM.take(cx, Forever).unwrap();
         });
-        if gone_before { SEM.give().unwrap() } else { later(1, || SEM.give().unwrap()) }
-        let Err(LockError::OwnerDied(mut guard)) = ROBUST.lock(cx, Forever) else { panic!("the death went unreported") };
+        if gone_before {
+            SEM.give().unwrap()
+        } else {
+            later(1, || SEM.give().unwrap())
+        }
+        let Err(LockError::OwnerDied(mut guard)) = ROBUST.lock(cx, Forever) else {
+            panic!("the death went unreported")
+        };
         assert_eq!(core::mem::take(&mut *guard), 9);
         drop(guard);
         assert_eq!(*ROBUST.lock(cx, NoWait).unwrap(), 0);

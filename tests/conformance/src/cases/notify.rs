@@ -111,7 +111,10 @@ fn timeout_leaves_the_bits(cx: &Context) {
     later(1, || MAIN.notify(X).unwrap());
     assert_eq!(cx.wait_all(X | Y, beats(2)), Err(Error::Timeout));
     took(start, 2);
-    assert_eq!(cx.wait_until(Y, WaitMode::AnyClear, start + beats(3)), Err(Error::Timeout));
+    assert_eq!(
+        cx.wait_until(Y, WaitMode::AnyClear, start + beats(3)),
+        Err(Error::Timeout)
+    );
     took(start, 3);
     MAIN.notify(Y).unwrap();
     assert_eq!(cx.pending(), X | Y);
@@ -150,7 +153,10 @@ fn bit_budget(cx: &Context) {
     let (word, application) = (Bits::K_WORK.mask().ilog2() + 1, Bits::APPLICATION_COUNT);
     assert!([(32, 24), (16, 12), (8, 4)].contains(&(word, application)));
     MAIN.notify(Bits::APPLICATION).unwrap();
-    assert_eq!(cx.wait_all(Bits::APPLICATION, NoWait).map(Bits::mask), Ok((1 << application) - 1));
+    assert_eq!(
+        cx.wait_all(Bits::APPLICATION, NoWait).map(Bits::mask),
+        Ok((1 << application) - 1)
+    );
 }
 
 fn termination_discards_the_bits(_: &Context) {

@@ -216,7 +216,8 @@ fn a_quantum_outlasted_by_the_lock_ends_with_it(cx: &Context) {
 /// interrupt handlers, use the same registers.
 fn floating_point_survives_preemption(cx: &Context) {
     fn churn(seed: f32, mut pause: impl FnMut()) -> f32 {
-        let mut values: [f32; 24] = core::array::from_fn(|index| core::hint::black_box(seed + index as f32));
+        let mut values: [f32; 24] =
+            core::array::from_fn(|index| core::hint::black_box(seed + index as f32));
         for _ in 0..4 {
             pause();
             values = core::array::from_fn(|index| values[index] * 0.75 + values[(index + 1) % 24]);
@@ -227,7 +228,9 @@ fn floating_point_survives_preemption(cx: &Context) {
         assert_eq!(churn(seed, pause).to_bits(), churn(seed, || ()).to_bits());
         sign(cx);
     }
-    spawn(&A, 2, |cx| disturbed(cx, 0.5, || SEM.take(cx, Forever).unwrap()));
+    spawn(&A, 2, |cx| {
+        disturbed(cx, 0.5, || SEM.take(cx, Forever).unwrap())
+    });
     spawn(&B, 3, |cx| while GATE.take(cx, Forever).is_ok() {});
     let handler = || {
         core::hint::black_box(churn(9.0, || ()));
@@ -241,5 +244,7 @@ fn floating_point_survives_preemption(cx: &Context) {
             with_float_registers(0x4000_0000, || GATE.give().unwrap());
         }
     });
-    with_float_registers(0x3000_0000, || interrupt(|| with_float_registers(0x2000_0000, || SEM.give().unwrap())));
+    with_float_registers(0x3000_0000, || {
+        interrupt(|| with_float_registers(0x2000_0000, || SEM.give().unwrap()))
+    });
 }

@@ -21,15 +21,27 @@ cases![
 
 fn a_semaphore_counts(cx: &Context) {
     static PAIR: Semaphore = Semaphore::with_limit(1, 2);
-    assert_eq!((PAIR.give(), PAIR.give(), PAIR.count()), (Ok(()), Err(Error::Overflow), 2));
+    assert_eq!(
+        (PAIR.give(), PAIR.give(), PAIR.count()),
+        (Ok(()), Err(Error::Overflow), 2)
+    );
     interrupt(|| PAIR.try_take().unwrap());
-    assert_eq!((PAIR.take(cx, Forever), PAIR.try_take()), (Ok(()), Err(Error::Timeout)));
+    assert_eq!(
+        (PAIR.take(cx, Forever), PAIR.try_take()),
+        (Ok(()), Err(Error::Timeout))
+    );
 }
 
 fn a_binary_semaphore_remembers_one_give(_: &Context) {
     static BINARY: Semaphore = Semaphore::with_limit(0, 1);
-    assert_eq!((BINARY.give(), BINARY.give()), (Ok(()), Err(Error::Overflow)));
-    assert_eq!((BINARY.try_take(), BINARY.try_take()), (Ok(()), Err(Error::Timeout)));
+    assert_eq!(
+        (BINARY.give(), BINARY.give()),
+        (Ok(()), Err(Error::Overflow))
+    );
+    assert_eq!(
+        (BINARY.try_take(), BINARY.try_take()),
+        (Ok(()), Err(Error::Timeout))
+    );
 }
 
 fn a_unit_goes_straight_to_the_waiter(cx: &Context) {
@@ -56,16 +68,26 @@ fn a_waiter_that_timed_out_gets_no_unit(cx: &Context) {
 
 fn flags_any_all_and_clear(cx: &Context) {
     FLAGS.set(0b0111).unwrap();
-    assert_eq!(FLAGS.wait(cx, 0b1001, WaitMode::All, NoWait), Err(Error::Timeout));
+    assert_eq!(
+        FLAGS.wait(cx, 0b1001, WaitMode::All, NoWait),
+        Err(Error::Timeout)
+    );
     assert_eq!(FLAGS.wait(cx, 0b1001, WaitMode::Any, Forever), Ok(0b0001));
     assert_eq!(FLAGS.try_wait(0b0011, WaitMode::AllClear), Ok(0b0011));
     assert_eq!(FLAGS.get(), 0b0100);
     later(1, || FLAGS.set(1 << 27).unwrap());
-    assert_eq!(FLAGS.wait(cx, 1 << 27 | 0b0100, WaitMode::All, Forever), Ok(1 << 27 | 0b0100));
+    assert_eq!(
+        FLAGS.wait(cx, 1 << 27 | 0b0100, WaitMode::All, Forever),
+        Ok(1 << 27 | 0b0100)
+    );
     FLAGS.clear(EventFlags::ALL).unwrap();
     assert_eq!(FLAGS.get(), 0);
-    misuse(FaultKind::ApiArgument, Error::Invalid, || FLAGS.set(1 << 28));
-    misuse(FaultKind::ApiArgument, Error::Invalid, || FLAGS.wait(cx, 0, WaitMode::Any, Forever));
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        FLAGS.set(1 << 28)
+    });
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        FLAGS.wait(cx, 0, WaitMode::Any, Forever)
+    });
 }
 
 fn one_set_wakes_every_satisfied_waiter(_: &Context) {
@@ -115,7 +137,10 @@ fn release_and_wait_are_one_step(cx: &Context) {
         *M1.lock(cx, Forever).unwrap() = 1;
         assert_eq!(CHANGED.signal(), Ok(true));
     });
-    assert_eq!((CHANGED.wait(&mut guard, NoWait), *guard), (Err(Error::Timeout), 0));
+    assert_eq!(
+        (CHANGED.wait(&mut guard, NoWait), *guard),
+        (Err(Error::Timeout), 0)
+    );
     assert_eq!((CHANGED.wait(&mut guard, Forever), *guard), (Ok(()), 1));
 }
 
@@ -136,7 +161,10 @@ fn a_failed_wait_returns_with_the_mutex(cx: &Context) {
 }
 
 fn a_sleep_queue_remembers_nothing(cx: &Context) {
-    assert_eq!((SLEEPERS.wake_one(), SLEEPERS.wake_all()), (Ok(false), Ok(0)));
+    assert_eq!(
+        (SLEEPERS.wake_one(), SLEEPERS.wake_all()),
+        (Ok(false), Ok(0))
+    );
     assert_eq!(SLEEPERS.sleep(cx, beats(1)), Err(Error::Timeout));
     for (thread, priority) in [(&A, 2), (&B, 4), (&C, 3)] {
         spawn(thread, priority, |cx| {

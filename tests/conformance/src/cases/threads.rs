@@ -24,7 +24,10 @@ cases![
 fn start_and_restart(_: &Context) {
     assert_eq!(A.lifecycle(), Lifecycle::Unstarted);
     spawn(&A, 2, take_and_sign);
-    assert_eq!((A.lifecycle(), A.start(&STACKS[0], sign)), (Lifecycle::Started, Err(Error::Exists)));
+    assert_eq!(
+        (A.lifecycle(), A.start(&STACKS[0], sign)),
+        (Lifecycle::Started, Err(Error::Exists))
+    );
     SEM.give().unwrap();
     assert_eq!(A.lifecycle(), Lifecycle::Terminated);
     interrupt(|| A.start(&STACKS[0], |_| note('r')).unwrap());
@@ -34,7 +37,10 @@ fn start_and_restart(_: &Context) {
 fn suspend_and_resume(cx: &Context) {
     spawn(&A, 0, sign);
     A.suspend(cx).unwrap();
-    assert_eq!((A.is_suspended(), A.suspend(cx)), (true, Err(Error::Exists)));
+    assert_eq!(
+        (A.is_suspended(), A.suspend(cx)),
+        (true, Err(Error::Exists))
+    );
     rest(cx, 1);
     noted("");
     A.resume().unwrap();
@@ -108,34 +114,51 @@ fn join(cx: &Context) {
         sign(cx);
     });
     assert_eq!(A.join(cx, NoWait), Err(Error::Timeout));
-    assert_eq!(A.join_until(cx, Instant::now() + beats(1)), Err(Error::Timeout));
+    assert_eq!(
+        A.join_until(cx, Instant::now() + beats(1)),
+        Err(Error::Timeout)
+    );
     later(1, || SEM.give().unwrap());
     assert_eq!((A.join(cx, Forever), A.join(cx, NoWait)), (Ok(()), Ok(())));
     noted("ab");
-    misuse(FaultKind::Deadlock, Error::Deadlock, || MAIN.join(cx, Forever));
+    misuse(FaultKind::Deadlock, Error::Deadlock, || {
+        MAIN.join(cx, Forever)
+    });
 }
 
 fn a_stack_is_free_once_its_thread_is_joined(cx: &Context) {
     B.set_priority(Priority::new(2)).unwrap();
     spawn(&A, 2, take_and_sign);
-    misuse(FaultKind::ApiLifecycle, Error::Busy, || B.start(&STACKS[0], sign));
+    misuse(FaultKind::ApiLifecycle, Error::Busy, || {
+        B.start(&STACKS[0], sign)
+    });
     SEM.give().unwrap();
-    misuse(FaultKind::ApiLifecycle, Error::Busy, || B.start(&STACKS[0], sign));
+    misuse(FaultKind::ApiLifecycle, Error::Busy, || {
+        B.start(&STACKS[0], sign)
+    });
     A.join(cx, Forever).unwrap();
     B.start(&STACKS[0], take_and_sign).unwrap();
-    misuse(FaultKind::ApiLifecycle, Error::Busy, || A.start(&STACKS[0], sign));
+    misuse(FaultKind::ApiLifecycle, Error::Busy, || {
+        A.start(&STACKS[0], sign)
+    });
     SEM.give().unwrap();
     noted("ab");
 }
 
 fn detach(cx: &Context) {
     spawn(&A, 2, take_and_sign);
-    spawn(&B, 3, |cx| assert_eq!(A.join(cx, Forever), Err(Error::Canceled)));
+    spawn(&B, 3, |cx| {
+        assert_eq!(A.join(cx, Forever), Err(Error::Canceled))
+    });
     assert_eq!(A.detach(), Err(Error::Busy));
     B.cancel().unwrap();
     A.detach().unwrap();
-    misuse(FaultKind::ApiLifecycle, Error::Invalid, || A.join(cx, Forever));
-    misuse(FaultKind::ApiLifecycle, Error::Busy, || B.start(&STACKS[0], sign));
+    misuse(FaultKind::ApiLifecycle, Error::Invalid, || {
+        A.join(cx, Forever)
+    });
+    misuse(FaultKind::ApiLifecycle, Error::Busy, || {
+        B.start(&STACKS[0], sign)
+    });
     SEM.give().unwrap();
     B.start(&STACKS[0], sign).unwrap();
     A.start(&STACKS[2], sign).unwrap();
@@ -144,7 +167,11 @@ fn detach(cx: &Context) {
 }
 
 fn cancel_ends_every_kind_of_wait(cx: &Context) {
-    let _held = (M1.lock(cx, Forever).unwrap(), POOL.try_allocate().unwrap(), POOL.try_allocate().unwrap());
+    let _held = (
+        M1.lock(cx, Forever).unwrap(),
+        POOL.try_allocate().unwrap(),
+        POOL.try_allocate().unwrap(),
+    );
     SLOW.submit(&ONE).unwrap();
     spawn(&A, 2, |cx| {
         let canceled = |result: emb::Result| {
@@ -177,14 +204,23 @@ fn cancel_waits_for_a_blocking_call(cx: &Context) {
     SEM.give().unwrap();
     assert_eq!((SEM.take(cx, NoWait), cx.yield_now()), (Ok(()), Ok(())));
     drop(cx.lock_scheduler());
-    assert_eq!((SEM.take(cx, Forever), SEM.take(cx, Forever)), (Err(Error::Canceled), Ok(())));
+    assert_eq!(
+        (SEM.take(cx, Forever), SEM.take(cx, Forever)),
+        (Err(Error::Canceled), Ok(()))
+    );
     MAIN.cancel().unwrap();
-    assert_eq!((cx.check_canceled(), cx.check_canceled()), (Err(Error::Canceled), Ok(())));
+    assert_eq!(
+        (cx.check_canceled(), cx.check_canceled()),
+        (Err(Error::Canceled), Ok(()))
+    );
 }
 
 fn cancel_takes_nothing_from_a_satisfied_wait(_: &Context) {
     spawn(&A, 2, |cx| {
-        assert_eq!((SEM.take(cx, Forever), SEM.take(cx, Forever)), (Ok(()), Err(Error::Canceled)));
+        assert_eq!(
+            (SEM.take(cx, Forever), SEM.take(cx, Forever)),
+            (Ok(()), Err(Error::Canceled))
+        );
         A.cancel().unwrap();
         sign(cx);
     });
@@ -204,7 +240,8 @@ fn slots_are_each_threads_own(cx: &Context) {
     let fill = |cx: &Context| {
         for slot in 0..THREAD_SLOTS {
             assert_eq!(cx.local(slot), Ok(0));
-            cx.set_local(slot, core::ptr::from_ref(cx.thread()).addr() + slot).unwrap();
+            cx.set_local(slot, core::ptr::from_ref(cx.thread()).addr() + slot)
+                .unwrap();
         }
     };
     fill(cx);
@@ -213,5 +250,7 @@ fn slots_are_each_threads_own(cx: &Context) {
     for slot in 0..THREAD_SLOTS {
         assert_eq!(cx.local(slot), Ok(core::ptr::from_ref(&MAIN).addr() + slot));
     }
-    misuse(FaultKind::ApiArgument, Error::Invalid, || cx.set_local(THREAD_SLOTS, 1));
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        cx.set_local(THREAD_SLOTS, 1)
+    });
 }

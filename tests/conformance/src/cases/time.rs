@@ -27,7 +27,9 @@ fn sleep_is_never_short(cx: &Context) {
     for micros in [0, 1, 2, 33, 999, 1000, 1001, 5000] {
         let start = Instant::now();
         cx.sleep(micros.micros()).unwrap();
-        assert!(start.elapsed() >= micros.micros() && start.elapsed() < micros.micros() + 2.millis());
+        assert!(
+            start.elapsed() >= micros.micros() && start.elapsed() < micros.micros() + 2.millis()
+        );
     }
 }
 
@@ -49,8 +51,14 @@ fn a_past_deadline_still_tries(cx: &Context) {
     rest(cx, 1);
     spawn(&A, 0, sign);
     SEM.give().unwrap();
-    assert_eq!((SEM.take_until(cx, past), SEM.take_until(cx, past)), (Ok(()), Err(Error::Timeout)));
-    assert_eq!((cx.sleep_until(past), SEM.take(cx, Duration::ZERO)), (Ok(()), Err(Error::Timeout)));
+    assert_eq!(
+        (SEM.take_until(cx, past), SEM.take_until(cx, past)),
+        (Ok(()), Err(Error::Timeout))
+    );
+    assert_eq!(
+        (cx.sleep_until(past), SEM.take(cx, Duration::ZERO)),
+        (Ok(()), Err(Error::Timeout))
+    );
     noted("");
 }
 
@@ -90,11 +98,18 @@ fn a_one_shot_timer(cx: &Context) {
     rest(cx, 5);
     assert_eq!((COUNTERS[0].get(), IN_INTERRUPT.is_armed()), (1, false));
     IN_INTERRUPT.start(beats(1)).unwrap();
-    assert_eq!((IN_INTERRUPT.stop(), IN_INTERRUPT.stop()), (Canceled::Pending, Canceled::Idle));
+    assert_eq!(
+        (IN_INTERRUPT.stop(), IN_INTERRUPT.stop()),
+        (Canceled::Pending, Canceled::Idle)
+    );
     rest(cx, 2);
     assert_eq!(COUNTERS[0].get(), 1);
-    misuse(FaultKind::ApiArgument, Error::Invalid, || IN_INTERRUPT.start(Forever));
-    misuse(FaultKind::ApiArgument, Error::Invalid, || IN_INTERRUPT.start_periodic(beats(1), Duration::ZERO));
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        IN_INTERRUPT.start(Forever)
+    });
+    misuse(FaultKind::ApiArgument, Error::Invalid, || {
+        IN_INTERRUPT.start_periodic(beats(1), Duration::ZERO)
+    });
 }
 
 fn a_periodic_timer_does_not_drift(cx: &Context) {
@@ -104,7 +119,9 @@ fn a_periodic_timer_does_not_drift(cx: &Context) {
     });
     start_fast();
     let start = Instant::now();
-    SLOW_CALLBACK.start_periodic(start + beats(1), beats(1)).unwrap();
+    SLOW_CALLBACK
+        .start_periodic(start + beats(1), beats(1))
+        .unwrap();
     (0..25).for_each(|_| SEM.take(cx, Forever).unwrap());
     took(start, 25);
     assert_eq!(SLOW_CALLBACK.overruns(), 0);
@@ -185,9 +202,17 @@ fn time_stays_right_across_wraps(cx: &Context) {
         took(at, 0);
         (left, idled) = (left - step, idled + step);
     }
-    IN_INTERRUPT.start_periodic(at + beats(1), beats(2)).unwrap();
-    spawn(&A, 2, |cx| { rest(cx, 5); sign(cx); });
-    spawn(&B, 2, |cx| { rest(cx, 1); sign(cx); });
+    IN_INTERRUPT
+        .start_periodic(at + beats(1), beats(2))
+        .unwrap();
+    spawn(&A, 2, |cx| {
+        rest(cx, 5);
+        sign(cx);
+    });
+    spawn(&B, 2, |cx| {
+        rest(cx, 1);
+        sign(cx);
+    });
     cx.sleep_until(at + beats(8)).unwrap();
     took(at, 8);
     noted("ba");

@@ -71,7 +71,10 @@ fn a_pending_item_is_not_queued_twice(cx: &Context) {
     SLOW.submit(&TWO).unwrap();
     assert_eq!(SLOW.submit(&ONE), Err(Error::Exists));
     assert_eq!(FAST.submit(&ONE), Err(Error::Exists));
-    assert_eq!((ONE.state(), SLOW.length(), FAST.length()), (WorkState::Pending, 2, 0));
+    assert_eq!(
+        (ONE.state(), SLOW.length(), FAST.length()),
+        (WorkState::Pending, 2, 0)
+    );
     submit_and_flush(cx, &[]);
     noted("12");
 }
@@ -128,7 +131,10 @@ fn cancel_pending_and_idle(cx: &Context) {
         for item in [&ONE, &TWO, &THREE] {
             SLOW.submit(item).unwrap();
         }
-        assert_eq!((canceled.cancel(), canceled.cancel()), (Canceled::Pending, Canceled::Idle));
+        assert_eq!(
+            (canceled.cancel(), canceled.cancel()),
+            (Canceled::Pending, Canceled::Idle)
+        );
         submit_and_flush(cx, &[]);
         noted(rest);
     }
@@ -148,7 +154,10 @@ fn cancel_running_drops_the_resubmit(_: &Context) {
     start_fast();
     FAST.submit(&GATED).unwrap();
     FAST.submit(&GATED).unwrap();
-    assert_eq!((GATED.cancel(), GATED.state()), (Canceled::Running, WorkState::Running));
+    assert_eq!(
+        (GATED.cancel(), GATED.state()),
+        (Canceled::Running, WorkState::Running)
+    );
     GATE.give().unwrap();
     noted("()");
 }
@@ -185,7 +194,10 @@ fn waits_that_time_out_leave_nothing_behind(cx: &Context) {
     let start = Instant::now();
     assert_eq!(FAST.flush(cx, NoWait), Err(Error::Timeout));
     assert_eq!(FAST.flush_until(cx, start + beats(1)), Err(Error::Timeout));
-    assert_eq!(GATED.cancel_sync_until(cx, start + beats(2)), Err(Error::Timeout));
+    assert_eq!(
+        GATED.cancel_sync_until(cx, start + beats(2)),
+        Err(Error::Timeout)
+    );
     took(start, 2);
     assert_eq!(FAST.length(), 0);
     later(1, || GATE.give().unwrap());
@@ -214,7 +226,10 @@ fn destroy_terminates_the_queue(cx: &Context) {
     start_slow();
     for queue in [&FAST, &SLOW] {
         queue.destroy(cx).unwrap();
-        assert_eq!((queue.submit(&ONE), queue.destroy(cx)), (Err(Error::Destroyed), Err(Error::Destroyed)));
+        assert_eq!(
+            (queue.submit(&ONE), queue.destroy(cx)),
+            (Err(Error::Destroyed), Err(Error::Destroyed))
+        );
         assert_eq!(DELAYED.schedule(queue, beats(1)), Err(Error::Destroyed));
     }
     rest(cx, 1);
@@ -229,7 +244,9 @@ fn statistics(cx: &Context) {
     let worst = SLOW.statistics();
     let two_beats = beats(2).as_nanos() - 10_000..beats(3).as_nanos();
     assert_eq!(worst.max_length, 3);
-    assert!(two_beats.contains(&worst.max_duration_ns) && two_beats.contains(&worst.max_latency_ns));
+    assert!(
+        two_beats.contains(&worst.max_duration_ns) && two_beats.contains(&worst.max_latency_ns)
+    );
     assert!(core::ptr::eq(worst.longest_item.unwrap(), &CUSTOM));
 }
 

@@ -31,7 +31,11 @@ impl Clock for Wrapping {
     const IS_SYSTICK: bool = TICKED;
 
     fn start() {
-        if TICKED { Ticked::start() } else { BoardClock::start() }
+        if TICKED {
+            Ticked::start()
+        } else {
+            BoardClock::start()
+        }
         ORIGIN.store(raw_counter().wrapping_add(HZ / 20), Relaxed);
     }
 
@@ -41,14 +45,22 @@ impl Clock for Wrapping {
 
     fn set_alarm(counts: u32) {
         LAST_ALARM.store(counts, Relaxed);
-        if TICKED { Ticked::set_alarm(counts) } else { BoardClock::set_alarm(counts) }
+        if TICKED {
+            Ticked::set_alarm(counts)
+        } else {
+            BoardClock::set_alarm(counts)
+        }
     }
 }
 
 static ORIGIN: AtomicU32 = AtomicU32::new(0);
 
 fn raw_counter() -> u32 {
-    if TICKED { Ticked::counter() } else { BoardClock::counter() }
+    if TICKED {
+        Ticked::counter()
+    } else {
+        BoardClock::counter()
+    }
 }
 
 emb::clock!(Wrapping);
@@ -80,7 +92,11 @@ static CONFORMANCE_PORT: Port = Port {
     masked: |section| cortex_m::interrupt::free(|_| section()),
     with_float_registers,
     // With a tick of 1 ns, 32-bit time wraps after four seconds.
-    wrap_micros: if TICK_NS == 1 { (1 << 32) / 1000 } else { 50_000 },
+    wrap_micros: if TICK_NS == 1 {
+        (1 << 32) / 1000
+    } else {
+        50_000
+    },
     unhurried_alarm_micros: || Some(LAST_ALARM.load(Relaxed) / (HZ / 1_000_000) + LATENCY_MICROS),
     finish: || next(Verdict::Passed),
 };
@@ -126,7 +142,11 @@ fn next(verdict: Verdict) -> ! {
         round.store(round.load(Relaxed) + 1, Relaxed);
     } else {
         let done = emb_conformance::cases().nth(case.load(Relaxed) as usize);
-        let word = if verdict == Verdict::Passed { "passed" } else { "FAILED" };
+        let word = if verdict == Verdict::Passed {
+            "passed"
+        } else {
+            "FAILED"
+        };
         done.inspect(|done| println!("{word} {}::{}", done.subject, done.name));
         case.store(case.load(Relaxed) + 1, Relaxed);
         round.store(0, Relaxed);
@@ -166,7 +186,9 @@ unsafe fn HardFault(frame: &cortex_m_rt::ExceptionFrame) -> ! {
 #[cortex_m_rt::entry]
 fn main() -> ! {
     let [case, round] = progress().each_ref().map(|number| number.load(Relaxed));
-    let Some(case) = emb_conformance::cases().nth(case as usize) else { exit(0) };
+    let Some(case) = emb_conformance::cases().nth(case as usize) else {
+        exit(0)
+    };
     interrupt::UART0.enable_at(1);
     interrupt::SPI0.enable_at(2);
     emb_conformance::begin(&case, round);
