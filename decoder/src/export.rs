@@ -40,12 +40,12 @@ impl Axis {
     /// The space between two boots.
     const SEAM_NS: u64 = 1_000_000;
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn place(&self, time: u64) -> u64 {
         self.offset.saturating_add(time)
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn advance(&mut self, model: &Model) {
         self.covered = self.place(model.now());
     }
@@ -76,7 +76,7 @@ impl<E: Export> Within<E> {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn admits(&mut self, model: &Model) -> bool {
         let inside = self.window.contains(model.moment());
         if inside != self.inside {

@@ -9,7 +9,7 @@ const HEADER: &[u8] = b"boot,time_ns,event,context,queue,item,thread,object,bits
 /// How many of those columns are fields. Any other field goes into `details`.
 const COLUMNS: usize = 9;
 
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[inline]
 fn column(key: &str) -> Option<usize> {
     Some(match key {
         "queue" => 0,
@@ -61,7 +61,7 @@ impl Values {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn put(&mut self, model: &Model, field: Field<'_>) {
         let out = &mut self.out;
         match field {
@@ -79,7 +79,7 @@ impl Values {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline(never)]
     fn put_detail(&mut self, model: &Model, key: &str, field: Field<'_>) {
         if !matches!(field, Field::Absent | Field::Unknown) {
             self.out.put(b" ");
@@ -102,7 +102,7 @@ impl Default for Csv {
 }
 
 impl Csv {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn row(
         &mut self,
         model: &Model,
@@ -157,7 +157,7 @@ impl Csv {
 }
 
 impl Observer for Csv {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn event(&mut self, model: &Model, step: &Step) {
         self.step(model, step);
     }

@@ -78,7 +78,7 @@ impl Stream {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn begin(&mut self, model: &Model, class: u8, time: u64, context: Field<'_>, verified: bool) {
         // Readers refuse a stream whose time goes back.
         self.latest = self.latest.max(time).min(i64::MAX as u64);
@@ -88,7 +88,7 @@ impl Stream {
         self.out.put(&[verified.into()]);
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn put(&mut self, model: &Model, key: &str, field: Field<'_>) {
         let out = &mut self.out;
         match field {
@@ -170,7 +170,7 @@ impl Ctf {
 }
 
 impl Observer for Ctf {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn advance(&mut self, model: &Model, _: u64) {
         self.axis.advance(model);
     }
@@ -180,7 +180,7 @@ impl Observer for Ctf {
         self.axis.cut(model);
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn event(&mut self, model: &Model, step: &Step) {
         self.step(model, step, true);
     }

@@ -53,7 +53,7 @@ impl Default for Perfetto {
     }
 }
 
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[inline(never)]
 fn annotate(packets: &mut Packets, model: &Model, key: &str, field: Field<'_>) {
     let value = match field {
         Field::Name(id) => packets.interned(NAME | u64::from(id.0), || model.label(id)),
@@ -74,7 +74,7 @@ fn annotate(packets: &mut Packets, model: &Model, key: &str, field: Field<'_>) {
 }
 
 impl Perfetto {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn begin_slice(
         &mut self,
         model: &Model,
@@ -86,7 +86,7 @@ impl Perfetto {
         packets.name(NAME | u64::from(of.0), || model.label(of))
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn follow_thread(&mut self, model: &Model, time: u64) {
         if self.running != model.running_thread() {
             self.change_thread(model, time);
@@ -105,7 +105,7 @@ impl Perfetto {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn follow_length(&mut self, model: &Model, queue: ThreadIx) {
         let length = model[queue].queue.length();
         if std::mem::replace(self.lengths.at(queue), length) != length
@@ -258,7 +258,7 @@ impl Perfetto {
 }
 
 impl Observer for Perfetto {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn advance(&mut self, model: &Model, _: u64) {
         self.follow_thread(model, self.axis.covered);
         self.axis.advance(model);
@@ -271,12 +271,12 @@ impl Observer for Perfetto {
         (self.running, self.to_items, self.to_threads, self.lengths) = Default::default();
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn event(&mut self, model: &Model, step: &Step) {
         self.draw(model, step);
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn woke(&mut self, model: &Model, woke: &Woke) {
         // The submit's own arrow leads to a queue that was waiting for work.
         let for_work = woke

@@ -59,7 +59,7 @@ impl Lengths {
             .collect()
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn column_at(&mut self, time: u64) -> usize {
         let elapsed = time.saturating_sub(*self.start.get_or_insert(time));
         while elapsed >> self.shift >= COLUMNS as u64 {
@@ -103,7 +103,7 @@ impl Lengths {
 }
 
 impl Observer for Lengths {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn advance(&mut self, model: &Model, _: u64) {
         self.axis.advance(model);
         self.column_at(self.axis.covered);

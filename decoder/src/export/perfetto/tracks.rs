@@ -41,7 +41,7 @@ pub fn label(model: &Model, id: LabelId) -> String {
 
 impl Track {
     /// Where the events of `context` are drawn.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     pub fn of(model: &Model, context: Context) -> Self {
         match context {
             Context::Unknown | Context::Main => Self::Trace,
@@ -54,7 +54,7 @@ impl Track {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn key(self) -> u64 {
         let (kind, which) = match self {
             Self::Trace => (0, 0),
@@ -110,7 +110,7 @@ impl Tracks {
         }
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn position(&mut self, model: &Model, track: Track) -> usize {
         (self.positions.get(track.key())).unwrap_or_else(|| self.declare(model, track))
     }
@@ -133,7 +133,7 @@ impl Tracks {
     }
 
     /// Opens an event that is no end of a slice.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     pub fn mark(&mut self, model: &Model, mark: Mark, track: Track, time: u64) -> &mut Packets {
         let position = self.position(model, track);
         self.open_slices[position] += u32::from(matches!(mark, Mark::Begin));
@@ -145,7 +145,7 @@ impl Tracks {
     }
 
     /// Ends the innermost slice, unless its beginning was not seen.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     pub fn end_slice(&mut self, track: Track, time: u64) {
         if let Some(position) = self.positions.get(track.key())
             && let Some(open) = self.open_slices[position].checked_sub(1)
