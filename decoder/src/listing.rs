@@ -86,7 +86,7 @@ pub fn context(model: &Model, context: Context) -> Field<'static> {
     })
 }
 
-/// Shows each field of `step` to `each`. Mark a closure `#[inline(always)]` for speed.
+/// Shows each field of `step` to `each`. It is inlined for each field of each event, so keep it small.
 #[inline(always)]
 pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Field<'static>)) {
     let woke = |outcome| Field::Flag(outcome == SetOutcome::Woke);
@@ -146,52 +146,59 @@ pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Fie
             each("address", Field::Address(address));
             each("site", site_field(site));
         }
-        event => event.visit(
-            #[inline(always)]
-            |key, value| stored_field(model, step, key, value, &mut each),
-        ),
+        event => {
+            let mut of = None;
+            event.visit(
+                #[inline(always)]
+                |key, value| {
+                    if let Value::Level(level) = value {
+                        of = Some(level.of);
+                    }
+                    each(public_key(key), stored_field(model, step, value));
+                },
+            );
+            if let Some(of) = of {
+                each("type", Field::Word(of.name()));
+            }
+        }
     }
 }
 
 // Unoptimised, a copy for each field of each event would overflow the stack.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn stored_field(
-    model: &Model,
-    step: &Step,
-    key: &'static str,
-    value: Value,
-    each: &mut impl FnMut(&'static str, Field<'static>),
-) {
-    let time_key = match key {
+fn public_key(key: &'static str) -> &'static str {
+    match key {
         "late" => "late_ns",
         "due_in" => "due_in_ns",
         "period" => "period_ns",
         other => other,
-    };
-    match value {
-        Value::Object(id) => each(key, id.some().map_or(Field::Absent, Field::Name)),
-        Value::Site(id) => each(key, site_field(id)),
-        Value::Label(id) => each(key, Field::Label(id)),
-        Value::Bits(bits) => {
-            let thread = match step.context {
-                Context::Thread(thread) => Some(thread),
-                Context::Item(item) => model[item].queue,
-                _ => None,
-            };
-            let thread = thread.map_or(ObjectId::NONE, |thread| model[thread].id);
-            each(key, Field::Bits(bits.0, thread));
-        }
-        Value::Level(level) => {
-            each("type", Field::Word(level.of.name()));
-            each(key, Field::Number(level.value.into()));
-        }
-        Value::Ticks(ticks) => each(time_key, Field::Nanos(model.boot().clock.ns(ticks.0))),
-        Value::Nanos(ns) => each(time_key, Field::Nanos(ns.0)),
-        Value::Number(number) => each(key, Field::Number(number.into())),
-        Value::Signed(number) => each(key, Field::Signed(number)),
-        Value::Flag(flag) => each(key, Field::Flag(flag)),
-        Value::Choice(word) => each(key, Field::Word(word)),
     }
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn stored_field(model: &Model, step: &Step, value: Value) -> Field<'static> {
+    match value {
+        Value::Object(id) => id.some().map_or(Field::Absent, Field::Name),
+        Value::Site(id) => site_field(id),
+        Value::Label(id) => Field::Label(id),
+        Value::Bits(bits) => Field::Bits(bits.0, thread_of(model, step.context)),
+        Value::Level(level) => Field::Number(level.value.into()),
+        Value::Ticks(ticks) => Field::Nanos(model.boot().clock.ns(ticks.0)),
+        Value::Nanos(ns) => Field::Nanos(ns.0),
+        Value::Number(number) => Field::Number(number.into()),
+        Value::Signed(number) => Field::Signed(number),
+        Value::Flag(flag) => Field::Flag(flag),
+        Value::Choice(word) => Field::Word(word),
+    }
+}
+
+fn thread_of(model: &Model, context: Context) -> ObjectId {
+    let thread = match context {
+        Context::Thread(thread) => Some(thread),
+        Context::Item(item) => model[item].queue,
+        _ => None,
+    };
+    thread.map_or(ObjectId::NONE, |thread| model[thread].id)
 }
 
 #[inline(always)]

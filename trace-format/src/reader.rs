@@ -93,11 +93,14 @@ impl<'a> Record<'a> {
     /// The event, if it is one that this version knows.
     #[inline(always)]
     pub fn event(&self) -> Option<Event> {
-        let mut fields = self.fields;
-        match fields {
+        #[inline(never)]
+        fn long(kind: u32, mut bytes: &[u8]) -> Option<Event> {
+            Event::decode(kind, &mut || wire::unpack(&mut bytes))
+        }
+        match self.fields {
             // Apart from the long form, so that the common case has no branch for each field.
             Fields::Short(mut halves) => Event::decode(self.kind, &mut || next_half(&mut halves)),
-            Fields::Long(_) => Event::decode(self.kind, &mut || fields.next()),
+            Fields::Long(bytes) => long(self.kind, bytes),
         }
     }
 

@@ -80,7 +80,7 @@ impl Buffer {
     }
 
     /// Appends `number` in decimal.
-    #[inline(always)]
+    #[inline(never)]
     pub fn decimal(&mut self, number: u64) {
         if number < EIGHT_DIGITS {
             self.leading_digits(number);
@@ -110,14 +110,14 @@ impl Buffer {
     }
 
     /// Appends `number` in decimal, with its sign if it is negative.
-    #[inline(always)]
+    #[inline]
     pub fn signed(&mut self, number: i32) {
         self.put_first(b"-", usize::from(number < 0));
         self.decimal(number.unsigned_abs().into());
     }
 
     /// Appends `number` as `0x1f`.
-    #[inline(always)]
+    #[inline]
     pub fn hex(&mut self, number: u32) {
         self.put(b"0x");
         for nibble in (0..=(number | 1).ilog2() / 4).rev() {

@@ -1,10 +1,11 @@
 //! One line for each event, as text or JSON.
 
 use anstyle::{AnsiColor, Style};
+use emb_trace_format::ObjectId;
 
 use super::{Buffer, Field, Texts};
 use crate::model::{Known, Model, Notice, Observer, Step, bit_numbers};
-use crate::symbols::{Level, printable};
+use crate::symbols::Level;
 
 const SECOND: u64 = 1_000_000_000;
 const SECONDS_WIDTH: usize = 5;
@@ -43,6 +44,14 @@ pub fn line(model: &Model, step: &Step) -> String {
 
 fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+#[inline(never)]
+fn microseconds(out: &mut Buffer, ns: u64) {
+    out.decimal(ns / 1000);
+    out.put(b".");
+    out.last_digits(ns % 1000, 3);
+    out.put(b"us");
 }
 
 impl Lines {
@@ -100,29 +109,28 @@ impl Lines {
     fn text_value(&mut self, model: &Model, field: Field<'_>) {
         let out = &mut self.out;
         match field {
-            Field::Bits(mask, thread) => {
-                out.hex(mask);
-                let mut prefix = b'(';
-                for bit in bit_numbers(mask) {
-                    if self.texts.bit(model, thread, bit, prefix, out) {
-                        prefix = b'|';
-                    }
-                }
-                out.put_first(b")", usize::from(prefix == b'|'));
-            }
+            Field::Bits(mask, thread) => self.named_bits(model, mask, thread),
             Field::Address(address) => out.hex(address),
-            Field::Nanos(ns) => {
-                out.decimal(ns / 1000);
-                out.put(b".");
-                out.last_digits(ns % 1000, 3);
-                out.put(b"us");
-            }
+            Field::Nanos(ns) => microseconds(out, ns),
             Field::Word(word) => out.put(word.as_bytes()),
-            Field::Text(text) => out.put(printable(text).as_bytes()),
+            Field::Text(text) => self.texts.text(text, out),
             Field::Absent => out.put(b"-"),
             Field::Unknown => out.put(b"?"),
             _ => self.common_value(model, field),
         }
+    }
+
+    #[inline(never)]
+    fn named_bits(&mut self, model: &Model, mask: u32, thread: ObjectId) {
+        let out = &mut self.out;
+        out.hex(mask);
+        let mut prefix = b'(';
+        for bit in bit_numbers(mask) {
+            if self.texts.bit(model, thread, bit, prefix, out) {
+                prefix = b'|';
+            }
+        }
+        out.put_first(b")", usize::from(prefix == b'|'));
     }
 
     #[inline(always)]
@@ -153,7 +161,7 @@ impl Lines {
                 out.put(word.as_bytes());
                 out.put(b"\"");
             }
-            Field::Text(text) => out.put(json_string(&printable(text)).as_bytes()),
+            Field::Text(text) => self.texts.text(text, out),
             _ => self.common_value(model, field),
         }
     }

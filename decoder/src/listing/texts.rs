@@ -46,21 +46,27 @@ impl Texts {
     }
 
     /// Appends the name of a thread, item, object or interrupt.
-    #[inline(always)]
+    #[inline(never)]
     pub fn name(&mut self, model: &Model, id: ObjectId, out: &mut Buffer) {
         self.get(model, Of::Name, id.0, 0).put(out);
     }
 
     /// Appends a source line.
-    #[inline(always)]
+    #[inline(never)]
     pub fn site(&mut self, model: &Model, id: SiteId, out: &mut Buffer) {
         self.get(model, Of::Site, id.0, 0).put(out);
     }
 
     /// Appends the name of a span or value.
-    #[inline(always)]
+    #[inline(never)]
     pub fn label(&mut self, model: &Model, id: LabelId, out: &mut Buffer) {
         self.get(model, Of::Label, id.0, 0).put(out);
+    }
+
+    /// Appends text that has no id.
+    #[inline(never)]
+    pub fn text(&self, text: &str, out: &mut Buffer) {
+        out.put((self.escape)(&printable(text)).as_bytes());
     }
 
     /// Appends `prefix` and the name of a bit, and tells whether it has one.
