@@ -9,10 +9,11 @@ use emb_demo::Demo;
 use crate::source::{Opened, Source};
 use crate::state::Origin;
 
-const SLICE: Duration = Duration::from_millis(20);
+const SLICE_NS: u64 = 20_000_000;
 const INPUTS_AHEAD: usize = 8;
 
-pub fn start(name: &str) -> Result<Opened> {
+/// It ends after `duration`, with every event verified.
+pub fn start(name: &str, duration: Option<u64>) -> Result<Opened> {
     let scenario = emb_scenarios::find(name).with_context(|| {
         let all = emb_scenarios::ALL.iter();
         let list: String = all
@@ -29,12 +30,18 @@ pub fn start(name: &str) -> Result<Opened> {
             demo = demo.bytes_per_second(rate);
         }
         symbol_sender.send(demo.symbols()).ok()?;
-        while demo.fault().is_none() {
-            for input in demo.run_for(SLICE) {
-                input_sender.send(input).ok()?;
-            }
+        let send = |inputs: Vec<_>| {
+            inputs
+                .into_iter()
+                .try_for_each(|input| input_sender.send(input).ok())
+        };
+        let mut left = duration.unwrap_or(u64::MAX);
+        while demo.fault().is_none() && left > 0 {
+            let ns = left.min(SLICE_NS);
+            send(demo.run_for(Duration::from_nanos(ns)))?;
+            left -= ns;
         }
-        Some(())
+        send(demo.flush())
     });
     Ok(Opened {
         source: Source::Demo(inputs),

@@ -93,7 +93,10 @@ impl<'a> Pump<'a> {
         {
             Next::Piece(piece) => self.take(piece),
             Next::Nothing => {}
-            Next::End(reader) => return self.end(reader.as_deref()).map(|()| Flow::Ended),
+            Next::End(reader) => {
+                self.end(reader.as_deref())?;
+                return Ok(self.duration.map_or(Flow::Ended, |_| Flow::Done));
+            }
         }
         self.trigger.fire(self.state, false);
         Ok(if self.is_time_up() {
@@ -111,6 +114,8 @@ impl<'a> Pump<'a> {
             for input in live.finish() {
                 self.take(Piece::Input(input));
             }
+        }
+        {
             let mut state = self.state.lock();
             let (session, mut observer) =
                 state.observed((&mut self.transcript, self.trigger.observer()));
@@ -200,7 +205,9 @@ impl<'a> Pump<'a> {
     }
 
     fn is_time_up(&mut self) -> bool {
-        let Some(duration) = self.duration else {
+        // The demo ends by itself, so that it can seal its trace first.
+        let (Some(duration), false) = (self.duration, matches!(self.source, Source::Demo(_)))
+        else {
             return false;
         };
         let elapsed = self.state.lock().elapsed();

@@ -50,7 +50,7 @@ pub struct Opened {
 impl Source {
     pub fn open(options: &Options) -> Result<Opened> {
         if let Some(scenario) = &options.demo {
-            return crate::demo::start(scenario);
+            return crate::demo::start(scenario, options.duration);
         }
         let is_board = options.wants_board || options.file.as_deref().is_some_and(is_elf);
         let (source, target, elf) = match &options.file {

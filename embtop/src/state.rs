@@ -278,6 +278,7 @@ impl State {
         *self = Self {
             origin: self.origin.clone(),
             playback: self.playback,
+            failure: self.failure.take(),
             revision: self.revision + 1,
             rewinds: self.rewinds + 1,
             ..checkpoint.clone()

@@ -145,7 +145,9 @@ fn record(state: &State, thread: ThreadIx, bit: u32) -> Record {
             .sum()
     });
     // Only a trace that is whole since boot shows that nobody has set it.
-    let is_whole = model.health().before_attach + model.health().lost == 0;
+    let health = model.health();
+    let is_whole = (health.before_attach, health.lost) == (0, 0)
+        && !health.not_recorded.contains(Classes::NOTIFY);
     let [by, at, age] = match model[thread].bits.setter(bit) {
         Some(setter) => [
             text::setter(model, setter).into(),

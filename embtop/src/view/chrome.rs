@@ -121,7 +121,7 @@ fn figures(state: &State, live: &State) -> Line<'static> {
         |is_bad: bool, text: String| Span::styled(text, if is_bad { ALARM } else { PLAIN });
     let link = match live.origin.fullness {
         Some(share) => alarm_if(share > NEARLY_FULL, format!("{:.0}%", share * 100.0)),
-        None if live.playback.is_some() => none(),
+        None if live.playback.is_some() || live.model().boot().simulated => none(),
         None => known(None::<u8>),
     };
     let findings = state.findings().len();

@@ -181,7 +181,11 @@ impl Events {
         let index = self.settle(&shown);
 
         let [heading, body] = split(area, 1);
-        let detail_lines = if index.is_some() && body.height > 3 * DETAIL_LINES { DETAIL_LINES } else { 0 };
+        let detail_lines = if index.is_some() && body.height > 3 * DETAIL_LINES {
+            DETAIL_LINES
+        } else {
+            0
+        };
         let [body, detail] = split(body, body.height - detail_lines);
         if let Some(&(block, row)) = index.map(|index| &shown[index]) {
             let inner = canvas.pane(detail, &block.moment(row).to_string());

@@ -30,7 +30,12 @@ pub fn draw(
     let handler = model.handler(item);
     let [heading, area] = split(area, handler.is_some().into());
     if let Some(handler) = handler {
-        canvas.lines(inset(heading), [Line::from(vec![faint("handler "), handler.to_string().into()])],
+        canvas.lines(
+            inset(heading),
+            [Line::from(vec![
+                faint("handler "),
+                handler.to_string().into(),
+            ])],
         );
     }
 

@@ -176,7 +176,7 @@ impl Listing {
             }
             hotspots.push((line, Hotspot::Row(index)));
         }
-        if visible.len() < self.records.len() && !visible.is_empty() {
+        if visible.len() < self.records.len() && !visible.is_empty() && area.width > 0 {
             let thumb = cursor.index * visible.len() / self.records.len();
             buffer[(area.right() - 1, area.y + 1 + thumb as u16)].set_char('┃');
         }

@@ -146,9 +146,15 @@ pub fn fit_name(mut line: Line<'_>, width: u16) -> Line<'_> {
     let is_too_wide = line.width() > width.into();
     if let (true, [name]) = (is_too_wide, &mut line.spans[..]) {
         let text = &name.content;
-        let parts = text.match_indices([':', '/']).filter(|&(at, mark)| mark == "/" || text[..at].ends_with(':'));
-        let starts = parts.map(|(at, _)| at + 1).chain(text.char_indices().map(|(at, _)| at));
-        let end = starts.map(|at| &text[at..]).find(|end| Span::raw(*end).width() < width.into());
+        let parts = text
+            .match_indices([':', '/'])
+            .filter(|&(at, mark)| mark == "/" || text[..at].ends_with(':'));
+        let starts = parts
+            .map(|(at, _)| at + 1)
+            .chain(text.char_indices().map(|(at, _)| at));
+        let end = starts
+            .map(|at| &text[at..])
+            .find(|end| Span::raw(*end).width() < width.into());
         name.content = format!("…{}", end.unwrap_or_default()).into();
     }
     fit(line, width)

@@ -109,7 +109,11 @@ fn thread(canvas: &Canvas<'_>, index: ThreadIx) -> Record {
         ThreadState::Blocked(wait) => (
             awaited(model, index, wait).into(),
             duration(age(model, wait.since)),
-            model.site_label(wait.site).map_or_else(none, faint),
+            match model.site_label(wait.site) {
+                Some(site) => faint(site),
+                None if wait.reason == WaitReason::Work => none(),
+                None => text::unknown(),
+            },
         ),
         ThreadState::Unknown => (text::unknown(), duration(None), text::unknown()),
         _ => (none(), none().into(), none()),

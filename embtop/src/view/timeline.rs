@@ -166,7 +166,10 @@ impl Timeline {
             height: ruler.height,
             ..chart
         };
-        canvas.line(ruler, Line::styled(marks.collect::<String>().trim_end(), FAINT));
+        canvas.line(
+            ruler,
+            Line::styled(marks.collect::<String>().trim_end(), FAINT),
+        );
 
         let evidence = self.evidence.as_ref().filter(|e| e.at.boot == start.boot);
         let marked =

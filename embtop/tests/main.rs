@@ -1,0 +1,7 @@
+//! embtop as its users run it.
+
+mod command;
+mod keys;
+mod support;
+mod terminal;
+mod views;
