@@ -216,9 +216,9 @@ table! {
         /// The embedded recorder.
         KernelRecorder,
 
-        /// The low half of the event count.
+        /// The low 16 bits of the event count.
         RecorderCount,
-        /// The whole event count a short while ago, which gives the high half.
+        /// The whole event count a short while ago, which gives the other bits.
         RecorderSyncedCount,
         /// The checksum of the open stretch so far.
         RecorderChecksum,

@@ -23,6 +23,7 @@ records! {
         /// The handler of `exception` begins.
         IsrEnter "isr_enter" = 2 in INTERRUPT { exception: ObjectId }
         /// The innermost handler ends. `resumed` is the traced exception beneath it, if any.
+        /// It can also be a thread, which then runs as after a [`Self::Switch`].
         IsrExit "isr_exit" = 3 in INTERRUPT { resumed: ObjectId }
         /// A [`Self::WorkStart`] on the running thread's queue, so soon after the accepted submit
         /// that the latency is left out: it is the time between the two events.
@@ -114,5 +115,24 @@ records! {
         Destroy "destroy" = 73 in THREAD { object: ObjectId, site: SiteId }
         /// The kernel stopped. `address` is the faulting instruction, or zero.
         Fault "fault" = 74 in THREAD { kind: FaultKind, address: u32, site: SiteId }
+    }
+}
+
+impl Event {
+    /// The thread that runs after this event, if the event stands for a [`Self::Switch`] as well.
+    #[inline(always)]
+    pub const fn implied_switch(&self) -> Option<ObjectId> {
+        match *self {
+            Self::WorkEndIdle { next }
+            | Self::QueueIdle { next }
+            | Self::NotifyBlock { next, .. } => Some(next),
+            Self::IsrExit { resumed } if resumed.0 >= ObjectId::FIRST_OBJECT => Some(resumed),
+            _ => None,
+        }
+    }
+
+    /// Whether every event of `kind` implies a switch, to the thread in its first field.
+    pub(crate) const fn always_switches(kind: u32) -> bool {
+        matches!(kind, 7 | 8 | 19..=22)
     }
 }

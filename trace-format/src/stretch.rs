@@ -13,6 +13,8 @@ pub const MAGIC: [u8; 3] = [0xbf, b'\n', b'e'];
 pub const MAX_STRETCH_WORDS: usize = 256;
 /// The checksum before the first word of a sync.
 pub const CHECKSUM_SEED: u32 = 1;
+pub(crate) const CHECKSUM_SHIFT: u32 = 15;
+pub(crate) const CHECKSUM_FACTOR: u32 = 0x9e35;
 
 /// Adds `word` to a running checksum.
 ///
@@ -20,7 +22,9 @@ pub const CHECKSUM_SEED: u32 = 1;
 /// so words that are swapped or damaged in pairs do not cancel.
 #[inline(always)]
 pub const fn checksum(sum: u32, word: u32) -> u32 {
-    (sum ^ sum >> 15).wrapping_mul(0x9e35).wrapping_add(word)
+    (sum ^ sum >> CHECKSUM_SHIFT)
+        .wrapping_mul(CHECKSUM_FACTOR)
+        .wrapping_add(word)
 }
 
 /// What a reader needs to start decoding here.

@@ -67,6 +67,14 @@ macro_rules! records {
             pub const KINDS: &'static [(u8, u8, &'static str)] =
                 &[$(($first, *[$first $(, $last)?].last().unwrap(), $text),)+];
 
+            /// The class of the records of `kind`.
+            pub const fn class_of(kind: u32) -> $crate::Classes {
+                match kind {
+                    $($first $(..= $last)? => $crate::Classes::$class,)+
+                    _ => $crate::Classes::NONE,
+                }
+            }
+
             /// The record's name.
             pub const fn name(&self) -> &'static str {
                 match self {

@@ -18,8 +18,11 @@ pub const DELTA_BITS: u32 = 10;
 /// How many bits a field of a short record has.
 pub const FIELD_BITS: u32 = 16;
 
+pub(crate) const SWITCH: u32 = 1;
+pub(crate) const ISR_ENTER: u32 = 2;
+pub(crate) const ISR_EXIT: u32 = 3;
 /// Kinds up to this one say who is running, so they never have an [`EXCEPTION`] prefix.
-pub const LAST_CONTEXT_KIND: u32 = 3;
+pub const LAST_CONTEXT_KIND: u32 = ISR_EXIT;
 /// The first kind with two words.
 pub const FIRST_TWO_WORD_KIND: u32 = 16;
 /// A prefix: its upper 26 bits are the high part of the next record's delta.
@@ -44,13 +47,6 @@ pub const MAX_RECORD_WORDS: usize = 3 + (MAX_FIELDS * 5).div_ceil(4);
 #[inline(always)]
 pub const fn header(kind: u32, delta: u32, a: u32) -> u32 {
     kind | delta << DELTA_SHIFT | a << FIELD_BITS
-}
-
-/// Whether a record of `kind` with these fields has a short form.
-#[inline(always)]
-pub(crate) fn is_short(kind: u32, fields: &[u32]) -> bool {
-    let room = if kind < FIRST_TWO_WORD_KIND { 1 } else { 3 };
-    kind < TIME && fields.len() <= room && fields.iter().all(|field| field >> FIELD_BITS == 0)
 }
 
 /// Packs `fields` as LEB128 into `words`, which are zero, and returns how many it used.

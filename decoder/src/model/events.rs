@@ -87,6 +87,10 @@ impl Model {
         match event {
             Event::Switch { thread } => self.switch(thread, observer),
             Event::IsrEnter { exception } => self.enter_interrupt(exception, observer),
+            Event::IsrExit { resumed } if resumed.0 >= ObjectId::FIRST_OBJECT => {
+                self.leave_interrupt(ObjectId::NONE, observer);
+                self.switch(resumed, observer);
+            }
             Event::IsrExit { resumed } => self.leave_interrupt(resumed, observer),
             Event::SchedulerLock { .. } => self.scheduler_locked = Some(true),
             Event::SchedulerUnlock {} => self.scheduler_locked = Some(false),

@@ -28,7 +28,10 @@ pub(super) fn nanos(ticks: u64, hz: u32) -> u64 {
 /// or lies between them and so has moved the event count.
 pub(super) fn running(memory: &mut dyn Memory, layout: &Layout) -> Result<Snapshot, SnapshotError> {
     let count = |memory: &mut dyn Memory| match layout.recorder() {
-        Some(recorder) => layout.field(memory, recorder, Entry::RecorderCount),
+        Some(recorder) => Ok::<_, MemoryError>(Some((
+            layout.field(memory, recorder, Entry::RecorderCount)?,
+            layout.field(memory, recorder, Entry::RecorderSyncedCount)?,
+        ))),
         None => Ok(None),
     };
     let busy = |memory: &mut dyn Memory| {
@@ -326,7 +329,7 @@ impl<'a> Walk<'a> {
             return Ok(None);
         };
         let synced = self.get(recorder, Entry::RecorderSyncedCount)?;
-        let since = (self.get(recorder, Entry::RecorderCount)? as u32).wrapping_sub(synced as u32);
+        let since = (self.get(recorder, Entry::RecorderCount)? as u16).wrapping_sub(synced as u16);
         let muted = Classes::from_bits(self.get(recorder, Entry::RecorderMuted)? as u32);
         let output = Output::from_code(self.get(recorder, Entry::RecorderOutput)? as u32);
         let checksum = self.get(recorder, Entry::RecorderChecksum)? as u32;

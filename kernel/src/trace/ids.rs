@@ -70,10 +70,12 @@ pub(super) fn bases(_lock: Locked<'_>) -> Bases {
 pub(crate) trait Traced {
     #[inline(always)]
     fn id(&self, lock: Locked<'_>) -> ObjectId {
-        let distance = ptr::from_ref(self)
-            .addr()
-            .wrapping_sub(bases(lock).object.addr());
-        ObjectId((distance >> ObjectId::SHIFT) as u32)
+        let address = ptr::from_ref(self).addr();
+        ObjectId(port::units_above(
+            bases(lock).object,
+            address,
+            ObjectId::SHIFT,
+        ))
     }
 }
 

@@ -110,7 +110,7 @@ pub(crate) fn wants_service(lock: Locked<'_>) -> bool {
 pub(crate) fn serve() {
     let (entered, listening) = masked(|lock| {
         let service = service(lock);
-        let entered = enter(lock, port::exception());
+        let entered = enter(lock);
         let listening = service.has_reader(lock, clock::now(lock));
         // A round with a gap in it is no use to the reader.
         if tracer(lock).recorder.take_gap() || !listening {
@@ -126,9 +126,7 @@ pub(crate) fn serve() {
     });
     let progress = slice();
     masked(|lock| {
-        if let Some(entered) = entered {
-            entered.exit(lock);
-        }
+        entered.exit(lock);
         let delay = match progress {
             Progress::Made => Some(SLICE_DELAY),
             Progress::NoRoom => Some(ROOM_DELAY),

@@ -3,6 +3,7 @@
 
 use core::cell::Cell;
 use core::ptr;
+use core::sync::atomic::AtomicU32;
 
 use emb_trace_format::recorder::{Identity, Recorder, Ring, Source, Spill};
 use emb_trace_format::{Classes, Event, FaultKind, ObjectId, SiteId};
@@ -18,8 +19,7 @@ use crate::{Thread, config, port, time};
 
 /// Start-up leaves it alone, so that it can be read after a warm reset.
 #[cfg_attr(target_os = "none", unsafe(link_section = ".uninit.emb.spill"))]
-pub(crate) static SPILL: Spill<[core::sync::atomic::AtomicU32; config::SPILL_BYTES / 4]> =
-    Spill::new();
+pub(crate) static SPILL: Spill<[AtomicU32; config::SPILL_BYTES / 4]> = Spill::new();
 
 #[repr(C)]
 pub(crate) struct Tracer {
@@ -58,6 +58,18 @@ impl Source for Locked<'_> {
     const CLASSES: Classes = COMPILED;
     const STORES_IN_ORDER: bool = port::STORES_IN_ORDER;
 
+    #[inline(always)]
+    fn counter(self) -> u32 {
+        counter(self)
+    }
+
+    #[inline(always)]
+    fn counter_register(self) -> Option<&'static AtomicU32> {
+        let address = port::clock().info.counter_address as usize;
+        // SAFETY: the clock names a register that can be read at any time, and it is only read.
+        unsafe { ptr::with_exposed_provenance::<AtomicU32>(address).as_ref() }
+    }
+
     fn time(self, then: u32) -> u64 {
         // The timebase may have moved past `then` since it was read.
         let now = counter(self);
@@ -88,7 +100,7 @@ pub(crate) fn start(lock: Locked<'_>) {
     };
     #[cfg(target_os = "none")]
     super::note_spill_end(lock);
-    tracer(lock).recorder.start(identity, &SPILL);
+    tracer(lock).recorder.start(lock, identity, &SPILL);
     port::trace_interrupts();
 }
 
@@ -101,24 +113,14 @@ pub fn attach(ring: Ring<'static>) {
 }
 
 #[inline(always)]
-fn write(lock: Locked<'_>, counter: u32, event: Event) -> bool {
-    tracer(lock).recorder.record(lock, counter, event)
-}
-
-#[inline(always)]
-fn write_now(lock: Locked<'_>, event: Event) -> bool {
-    COMPILED.contains(event.class()) && write(lock, counter(lock), event)
-}
-
-#[inline(always)]
 pub(crate) fn record(lock: Locked<'_>, event: impl FnOnce() -> Event) {
-    write_now(lock, event());
+    tracer(lock).recorder.record_now(lock, event());
 }
 
 /// Records an event at `now`, which was read in this same section with nothing recorded since.
 #[inline(always)]
 pub(crate) fn record_at(lock: Locked<'_>, now: Stamp, event: impl FnOnce() -> Event) {
-    write(lock, now.counter, event());
+    tracer(lock).recorder.record(lock, now.counter, event());
 }
 
 /// Records an event which also says that `next` runs, so that the switch needs none.
@@ -128,9 +130,8 @@ pub(crate) fn record_with_switch(
     next: &'static Thread,
     event: impl FnOnce(ObjectId) -> Event,
 ) {
-    if write_now(lock, event(next.id(lock))) {
-        tracer(lock).announced.set(next);
-    }
+    record(lock, || event(next.id(lock)));
+    tracer(lock).announced.set(next);
 }
 
 #[inline(always)]
@@ -140,47 +141,53 @@ pub(crate) fn record_with_switch_at(
     next: &'static Thread,
     event: impl FnOnce(ObjectId) -> Event,
 ) {
-    if write(lock, now.counter, event(next.id(lock))) {
-        tracer(lock).announced.set(next);
-    }
+    record_at(lock, now, || event(next.id(lock)));
+    tracer(lock).announced.set(next);
 }
 
 #[inline(always)]
 pub(crate) fn switch(lock: Locked<'_>, next: &'static Thread) {
     if !ptr::eq(tracer(lock).announced.get(), next) {
-        let thread = next.id(lock);
-        write_now(lock, Event::Switch { thread });
-        tracer(lock).announced.set(next);
+        record_with_switch(lock, next, |thread| Event::Switch { thread });
     }
 }
 
-/// A handler whose entry was recorded, and the traced one that it interrupted.
+/// A handler that has begun, and the traced one that it interrupted.
 pub(crate) struct Entered(ObjectId);
 
-/// Records the entry to the handler of `exception`, unless its class is off.
+/// Records the entry to the running handler.
 #[inline(always)]
-pub(crate) fn enter(lock: Locked<'_>, exception: u32) -> Option<Entered> {
-    let (beneath, exception) = (
-        tracer(lock).recorder.traced_exception(),
-        ObjectId(exception),
-    );
-    write_now(lock, Event::IsrEnter { exception }).then_some(Entered(beneath))
+pub(crate) fn enter(lock: Locked<'_>) -> Entered {
+    let beneath = tracer(lock).recorder.traced_exception();
+    let exception = ObjectId(port::exception());
+    record(lock, || Event::IsrEnter { exception });
+    Entered(beneath)
 }
 
 /// Like [`enter`], for a handler that the vector trampoline may have called.
 #[inline(always)]
 pub(crate) fn enter_once(lock: Locked<'_>) -> Option<Entered> {
     let exception = port::exception();
-    if tracer(lock).recorder.traced_exception().0 == exception || exception == 0 {
-        return None;
-    }
-    enter(lock, exception)
+    let is_traced = tracer(lock).recorder.traced_exception().0 == exception;
+    (COMPILED.contains(Classes::INTERRUPT) && !is_traced && exception != 0).then(|| enter(lock))
 }
 
 impl Entered {
     #[inline(always)]
     pub(crate) fn exit(self, lock: Locked<'_>) {
-        write_now(lock, Event::IsrExit { resumed: self.0 });
+        record(lock, || Event::IsrExit { resumed: self.0 });
+    }
+
+    /// Like [`Self::exit`]. If the switch exception is sure to follow, one record tells both.
+    #[cfg(target_os = "none")]
+    #[inline(always)]
+    pub(crate) fn exit_and_switch(self, lock: Locked<'_>, held_off: u32) {
+        let next = crate::ready::top(lock);
+        if self.0.0 | held_off == 0 && !ptr::eq(tracer(lock).announced.get(), next) {
+            record_with_switch(lock, next, |resumed| Event::IsrExit { resumed });
+        } else {
+            self.exit(lock);
+        }
     }
 }
 
@@ -193,14 +200,11 @@ pub(crate) fn seal(lock: Locked<'_>) {
 #[inline(never)]
 pub(crate) fn fault(lock: Locked<'_>, kind: FaultKind, address: u32, site: SiteId) {
     if kernel(lock).booted.get() {
-        write_now(
-            lock,
-            Event::Fault {
-                kind,
-                address,
-                site,
-            },
-        );
+        record(lock, || Event::Fault {
+            kind,
+            address,
+            site,
+        });
         seal(lock);
         #[cfg(target_os = "none")]
         super::note_fault(lock, kind, address, site);

@@ -3,6 +3,7 @@
 //! Each row prints `row NAME RUNS TOTAL WORST BYTES EVENTS`, and leaves its trace in `NAME.trace`.
 //! `EVENTS` is how many one run must have recorded.
 
+use core::arch::asm;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb::prelude::*;
@@ -40,16 +41,22 @@ pub fn attach_trace() {
 pub fn reading() -> u32 {
     let value;
     // SAFETY: it reads the stopwatch's register. As a barrier, it keeps the work between two readings.
-    unsafe { core::arch::asm!("ldr {}, [{}]", lateout(reg) value, in(reg) STOPWATCH[1], options(nostack, preserves_flags)) };
+    unsafe { asm!("ldr {}, [{}]", lateout(reg) value, in(reg) STOPWATCH[1], options(nostack, preserves_flags)) };
     value
 }
 
 /// The readings before and after `operation`.
 #[inline(always)]
 pub fn timed<R>(operation: impl FnOnce() -> R) -> (u32, u32) {
-    let before = reading();
-    let _ = operation();
-    (before, reading())
+    let (before, after, mut address): (u32, u32, usize);
+    address = STOPWATCH[1];
+    // SAFETY: as in `reading`. The address stays in its register, so building it again is never counted.
+    unsafe {
+        asm!("ldr {}, [{}]", out(reg) before, inout(reg) address, options(nostack, preserves_flags));
+        let _ = operation();
+        asm!("ldr {}, [{}]", lateout(reg) after, in(reg) address, options(nostack, preserves_flags));
+    }
+    (before, after)
 }
 
 fn restart_stopwatch() {

@@ -1,19 +1,23 @@
 //! Writes the stream. It never blocks, and it trusts nothing that the host writes.
 //!
-//! This file is the fast path: one test sends everything unusual to `stretches`, and what is left
-//! is a few stores. The caller provides mutual exclusion, and reads the counter under it.
+//! This file and `thumb2` are the fast path: one test sends everything unusual to `slow`, and what
+//! is left is a few stores. The caller provides mutual exclusion, and reads the counter under it.
 
+mod head;
 mod ring;
+mod slow;
 mod stretches;
+#[cfg(thumb2)]
+mod thumb2;
 
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::descriptor::{Entry, Place};
-use crate::wire::{self, DELTA_BITS, FIELD_BITS, MAX_FIELDS};
-use crate::{Classes, Event, ObjectId, checksum};
-use ring::Cursor;
+use crate::wire::{self, FIELD_BITS, MAX_FIELDS};
+use crate::{Classes, Event, ObjectId};
+use head::{HIGH_HALF, Head};
 pub use ring::{Ring, Spill};
 pub use stretches::{Identity, Output};
 
@@ -24,9 +28,15 @@ pub trait Source: Copy {
     /// Whether a reader sees this core's stores in program order, so that no barrier is needed.
     const STORES_IN_ORDER: bool = false;
 
-    /// The ticks since boot when the 32-bit counter read `counter`, which was a moment ago.
+    /// The 32-bit counter that stamps events.
+    fn counter(self) -> u32;
+    /// The register that [`Self::counter`] reads, if it does nothing more. That saves instructions.
+    fn counter_register(self) -> Option<&'static AtomicU32> {
+        None
+    }
+    /// The ticks since boot when the counter read `counter`, which was a moment ago.
     fn time(self, counter: u32) -> u64;
-    /// The number of the active exception, or zero in a thread.
+    /// The number of the active exception, or zero in a thread. On Thumb-2 it must be IPSR.
     fn exception(self) -> u32;
     /// The thread that is running according to the events so far.
     fn thread(self) -> ObjectId;
@@ -35,24 +45,41 @@ pub trait Source: Copy {
     fn opened(self);
 }
 
-/// Where the muted classes start in `Recorder::gate`.
-const MUTED_SHIFT: u32 = 16;
+/// How a short record bears on who is running. A const generic cannot be an enumeration.
+mod role {
+    /// It is raised by the active exception, or else by the running thread.
+    pub(super) const RAISED: u8 = 0;
+    pub(super) const SWITCH: u8 = 1;
+    pub(super) const ENTER: u8 = 2;
+    pub(super) const EXIT: u8 = 3;
+}
+
+/// In [`CLASS_OF`]: the event's first field is the thread that runs next.
+const IMPLIES_SWITCH: u8 = 0x80;
+
+/// The class of each kind of event.
+static CLASS_OF: [u8; Event::KINDS.last().unwrap().1 as usize + 1] = {
+    let mut table = [0; _];
+    let mut kind = 0;
+    while kind < table.len() {
+        table[kind] = Event::class_of(kind as u32).bits() as u8;
+        if Event::always_switches(kind as u32) {
+            table[kind] |= IMPLIES_SWITCH;
+        }
+        kind += 1;
+    }
+    table
+};
 
 /// The writer of one stream.
 ///
 /// A delta cannot show that the counter wrapped, so call [`Self::seal_if_idle`] at least twice a wrap.
 #[repr(C)]
 pub struct Recorder<'r> {
-    /// The counter at the last record.
-    last: Cell<u32>,
-    sum: Cell<u32>,
-    /// The low half of the event count.
-    count: Cell<u32>,
-    /// The innermost traced exception, and above it the muted classes, so one load tests both.
-    gate: Cell<u32>,
-    cursor: Cursor<'r>,
-    /// The classes that the firmware or the host wants muted. The next stretch adopts them.
+    head: Head<'r>,
+    /// The classes that the firmware or the host wants muted. The slow path adopts them.
     mute_request: AtomicU32,
+    adopted_request: Cell<u32>,
     stretch: stretches::Stretch<'r>,
 }
 
@@ -61,12 +88,9 @@ impl<'r> Recorder<'r> {
     #[allow(clippy::new_without_default, reason = "it is made for statics")]
     pub const fn new() -> Self {
         Self {
-            last: Cell::new(0),
-            sum: Cell::new(0),
-            count: Cell::new(0),
-            gate: Cell::new(0),
-            cursor: Cursor::new(),
+            head: Head::new(),
             mute_request: AtomicU32::new(0),
+            adopted_request: Cell::new(0),
             stretch: stretches::Stretch::new(),
         }
     }
@@ -74,115 +98,130 @@ impl<'r> Recorder<'r> {
     /// Where a debugger finds `entry` in a recorder, if it is one of the recorder's.
     pub const fn place(entry: Entry) -> Place {
         match entry {
-            Entry::RecorderCount => Place::new(offset_of!(Self, count), 4),
-            Entry::RecorderLastCounter => Place::new(offset_of!(Self, last), 4),
-            Entry::RecorderChecksum => Place::new(offset_of!(Self, sum), 4),
-            Entry::RecorderException => Place::new(offset_of!(Self, gate), 2),
-            Entry::RecorderMuted => Place::new(offset_of!(Self, gate) + 2, 1),
+            Entry::RecorderCount => Place::new(offset_of!(Self, head.budget), 2),
+            Entry::RecorderLastCounter => Place::new(offset_of!(Self, head.last), 4),
+            Entry::RecorderChecksum => Place::new(offset_of!(Self, head.sum), 4),
+            Entry::RecorderException => Place::new(offset_of!(Self, head.gate), 2),
+            Entry::RecorderMuted => Place::new(offset_of!(Self, head.gate) + 2, 1),
             Entry::RecorderMuteRequest => Place::new(offset_of!(Self, mute_request), 4),
             _ => stretches::Stretch::place(entry).within(offset_of!(Self, stretch)),
         }
     }
 
-    /// Records `event` at counter reading `now`. Returns false if its class is off.
+    /// Records `event` at counter reading `now`. If its class is off, only a switch that it implies is.
     #[inline(always)]
-    pub fn record<S: Source>(&self, source: S, now: u32, event: Event) -> bool {
-        let (class, first_kind) = (event.class(), event.first_kind());
-        if !S::CLASSES.contains(class) {
-            return false;
-        }
+    pub fn record<S: Source>(&self, source: S, now: u32, event: Event) {
+        self.record_any(source, Some(now), event);
+    }
+
+    /// Records `event` at the present reading of the counter.
+    #[inline(always)]
+    pub fn record_now<S: Source>(&self, source: S, event: Event) {
+        let reads_itself = cfg!(thumb2) && source.counter_register().is_some();
+        self.record_any(source, (!reads_itself).then(|| source.counter()), event);
+    }
+
+    #[inline(always)]
+    fn record_any<S: Source>(&self, source: S, now: Option<u32>, event: Event) {
+        let event = match event.implied_switch() {
+            _ if S::CLASSES.contains(event.class()) => event,
+            Some(thread) if S::CLASSES.contains(Classes::THREAD) => Event::Switch { thread },
+            _ => return,
+        };
         let (mut fields, mut length) = ([0; MAX_FIELDS], 0);
         let kind = event.encode(&mut |word| {
             fields[length] = word;
             length += 1;
         });
         let [a, b, c, d, ..] = fields;
-        let tag = class.bits() << MUTED_SHIFT | kind;
-        if first_kind >= wire::TIME || d != 0 {
-            self.record_slowly(source, now, tag, &fields[..length])
-        } else if first_kind <= wire::LAST_CONTEXT_KIND {
-            let recorded = self.record_short::<S, 1, false>(source, now, tag, a, 0, 0);
-            if let (true, Event::IsrEnter { .. } | Event::IsrExit { .. }) = (recorded, event) {
-                self.gate.set(self.gate.get() & !0xffff | a & 0xffff);
+        let first_kind = event.first_kind();
+        if first_kind >= wire::TIME || (a | b | c) >> FIELD_BITS | d != 0 {
+            if first_kind < wire::TIME {
+                core::hint::cold_path();
             }
-            recorded
-        } else if first_kind < wire::FIRST_TWO_WORD_KIND {
-            self.record_short::<S, 1, true>(source, now, tag, a, 0, 0)
-        } else {
-            self.record_short::<S, 2, true>(source, now, tag, a, b, c)
+            let now = now.unwrap_or_else(|| source.counter());
+            return match length {
+                ..=3 => self.record_three(source, now, kind, a, b, c),
+                _ => _ = self.record_fields(source, now, kind, &fields[..length]),
+            };
+        }
+        let first = wire::header(kind, 0, a);
+        match event {
+            Event::Switch { .. } => {
+                self.record_short::<S, 1, { role::SWITCH }>(source, now, first, None)
+            }
+            Event::IsrEnter { .. } => {
+                self.record_short::<S, 1, { role::ENTER }>(source, now, first, Some(a))
+            }
+            Event::IsrExit { resumed } => {
+                let exception = Some(resumed.exception().unwrap_or(0));
+                self.record_short::<S, 1, { role::EXIT }>(source, now, first, exception);
+            }
+            _ if first_kind < wire::FIRST_TWO_WORD_KIND => {
+                self.record_short::<S, 1, { role::RAISED }>(source, now, first, None);
+            }
+            _ => self.record_short::<S, 2, { role::RAISED }>(
+                source,
+                now,
+                first,
+                Some(b | c << FIELD_BITS),
+            ),
         }
     }
 
-    /// `tag` is the kind, with the class where `gate` has it. Left without an inlining hint, this is
-    /// inlined when optimising for speed and shared when optimising for size.
-    fn record_short<S: Source, const WORDS: usize, const RAISED: bool>(
+    /// `first` lacks its delta. For an entry or an exit, `second` is the exception that runs next.
+    #[cfg(not(thumb2))]
+    #[inline(always)]
+    fn record_short<S: Source, const WORDS: usize, const ROLE: u8>(
         &self,
         source: S,
-        now: u32,
-        tag: u32,
-        a: u32,
-        b: u32,
-        c: u32,
-    ) -> bool {
-        let delta = now.wrapping_sub(self.last.get());
-        let class = tag & Classes::ALL.bits() << MUTED_SHIFT;
-        let gated = if RAISED {
-            (self.gate.get() ^ source.exception()) & !(class ^ Classes::ALL.bits() << MUTED_SHIFT)
-        } else {
-            self.gate.get() & class
-        };
-        if gated | delta >> DELTA_BITS | (a | b | c) >> FIELD_BITS == 0
-            && let Some(room) = self.cursor.room()
-        {
-            let both = [
-                wire::header(tag & wire::KIND_MASK, delta, a),
-                b | c << FIELD_BITS,
-            ];
-            let words: [u32; WORDS] = core::array::from_fn(|index| both[index]);
-            self.last.set(now);
-            self.sum
-                .set(words.into_iter().fold(self.sum.get(), checksum));
-            self.count.set(self.count.get().wrapping_add(1));
-            self.cursor.write(room, words, S::STORES_IN_ORDER);
-            return true;
-        }
-        self.record_unusual(source, now, tag, a, b, c)
+        now: Option<u32>,
+        first: u32,
+        second: Option<u32>,
+    ) {
+        let now = now.unwrap_or_else(|| source.counter());
+        self.write_short(source, now, first, second.unwrap_or(0));
     }
 
-    #[cold]
+    /// One copy serves every kind, because the cores that lack Thumb-2 have little flash.
+    #[cfg(not(thumb2))]
     #[inline(never)]
-    fn record_unusual<S: Source>(
-        &self,
-        source: S,
-        now: u32,
-        tag: u32,
-        a: u32,
-        b: u32,
-        c: u32,
-    ) -> bool {
-        let length = if tag & wire::KIND_MASK < wire::FIRST_TWO_WORD_KIND {
-            1
-        } else {
-            3
+    fn write_short<S: Source>(&self, source: S, now: u32, first: u32, second: u32) {
+        let (head, kind) = (&self.head, first & wire::KIND_MASK);
+        let delta = now.wrapping_sub(head.last.get());
+        let expected = match kind {
+            wire::SWITCH | wire::ISR_ENTER => self.traced_exception().0,
+            _ => source.exception(),
         };
-        self.record_slowly(source, now, tag, &[a, b, c][..length])
+        let timed = first | delta << wire::DELTA_SHIFT;
+        let rest = (kind >= wire::FIRST_TWO_WORD_KIND).then_some(second);
+        if head.gate.get() != expected
+            || delta >> wire::DELTA_BITS != 0
+            || !head.write_event(timed, rest, S::STORES_IN_ORDER)
+        {
+            return self.record_unusual(source, now, first, second);
+        }
+        head.last.set(now);
+        if let wire::ISR_ENTER | wire::ISR_EXIT = kind {
+            head.gate.set(second);
+        }
     }
 
     /// The innermost exception whose entry was recorded, or none.
     #[inline(always)]
     pub fn traced_exception(&self) -> ObjectId {
-        ObjectId(self.gate.get() & 0xffff)
+        ObjectId(self.head.gate.get() & 0xffff)
     }
 
     /// Asks for `classes` to be recorded, from the next event on.
     pub fn set_classes(&self, classes: Classes) {
         self.mute_request
             .store(Classes::ALL.without(classes).bits(), Ordering::Relaxed);
-        self.cursor.close();
+        self.head.close();
     }
 
     /// The classes being recorded.
     pub fn classes<S: Source>(&self) -> Classes {
-        S::CLASSES.without(Classes::from_bits(self.gate.get() >> MUTED_SHIFT))
+        S::CLASSES.without(Classes::from_bits(self.head.gate.get() >> HIGH_HALF))
     }
 }

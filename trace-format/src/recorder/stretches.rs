@@ -1,4 +1,4 @@
-//! The recorder's slow path: prefixes, long records, opening and sealing stretches, and overflow.
+//! Opening and sealing stretches, and overflow.
 //!
 //! Room for the seal is kept from the moment that a stretch opens. When the ring is full, stretches
 //! go to the spill ring until the reader has emptied half of it; the event count shows the gap.
@@ -7,11 +7,11 @@ use core::cell::Cell;
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use super::{MUTED_SHIFT, Recorder, Ring, Source, Spill};
+use super::head::HIGH_HALF;
+use super::{Recorder, Ring, Source, Spill};
 use crate::descriptor::{Entry, Place};
 use crate::stretch::{CHECKSUM_SEED, MAX_STRETCH_WORDS};
-use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS, MAX_FIELDS, MAX_RECORD_WORDS};
-use crate::{Classes, Seal, State, Sync, checksum};
+use crate::{Classes, Seal, Sync, checksum};
 
 const SEAL_BYTES: u32 = Seal::WORDS as u32 * 4;
 const FRAME_BYTES: u32 = Sync::WORDS as u32 * 4 + SEAL_BYTES;
@@ -51,7 +51,7 @@ pub(super) struct Stretch<'r> {
     /// The offset at which the open stretch began, and how long it may get.
     start: Cell<u32>,
     capacity: Cell<u32>,
-    /// The event count at the last sync, which extends the fast path's 32 bits.
+    /// The event count when the slow path last ran, which extends the fast path's 16 bits.
     synced_count: Cell<u64>,
     /// Our own copy of the ring's write offset, as of the last seal.
     ring_write: Cell<u32>,
@@ -95,7 +95,11 @@ impl Stretch<'_> {
 
 impl<'r> Recorder<'r> {
     /// Starts recording. Until there is a ring, events go to `spill`, which is overwritten.
-    pub fn start(&self, identity: Identity, spill: &'r Spill) {
+    pub fn start(&self, _source: impl Source, identity: Identity, spill: &'r Spill) {
+        #[cfg(thumb2)]
+        if let Some(register) = _source.counter_register() {
+            self.head.operands.counter.set(register);
+        }
         self.stretch.identity.set(identity);
         self.stretch.spill.set(Some(spill));
         spill.write.store(0, Ordering::Relaxed);
@@ -159,7 +163,7 @@ impl<'r> Recorder<'r> {
     /// The number of events raised so far, sent or not.
     pub fn count(&self) -> u64 {
         let synced = self.stretch.synced_count.get();
-        synced + u64::from(self.count.get().wrapping_sub(synced as u32))
+        synced + u64::from(self.head.count().wrapping_sub(synced as u16))
     }
 
     /// While frozen, the spill ring keeps what it has, and events that the ring cannot take are only counted.
@@ -175,12 +179,12 @@ impl<'r> Recorder<'r> {
 
     /// Ends the open stretch if it has had no record for a quarter of the counter's range.
     pub fn seal_if_idle(&self, now: u32) {
-        if now.wrapping_sub(self.last.get()) >= 1 << 30 {
+        if now.wrapping_sub(self.head.last.get()) >= 1 << 30 {
             self.seal(now);
         }
     }
 
-    /// Whether `bytes` of [`State`] records fit, leaving a quarter of the ring for events.
+    /// Whether `bytes` of [`crate::State`] records fit, leaving a quarter of the ring for events.
     /// Ends an overflow if the reader has made room.
     pub fn has_room_to_restate<S: Source>(&self, source: S, now: u32, bytes: u32) -> bool {
         let Some(ring) = self.stretch.ring.get() else {
@@ -188,82 +192,18 @@ impl<'r> Recorder<'r> {
         };
         let wanted = (bytes + FRAME_BYTES + ring.bytes() / 4).min(ring.bytes() / 4 * 3);
         let write = if self.output() == Output::Ring {
-            &self.cursor.offset
+            self.head.offset()
         } else {
-            &self.stretch.ring_write
+            self.stretch.ring_write.get()
         };
-        ring.free(write.get()) >= wanted && self.make_room(source, now, 0, false).is_some()
-    }
-
-    /// Records `state` if the ring has room for it, and tells whether it had.
-    #[inline(always)]
-    pub fn restate<S: Source>(&self, source: S, now: u32, state: State) -> bool {
-        let (mut fields, mut length) = ([0; MAX_FIELDS], 0);
-        let kind = state.encode(&mut |word| {
-            fields[length] = word;
-            length += 1;
-        });
-        self.record_slowly(source, now, kind, &fields[..length])
-    }
-
-    /// Records anything. Returns whether an event's class is on, or whether a state was written.
-    #[inline(never)]
-    pub(super) fn record_slowly<S: Source>(
-        &self,
-        source: S,
-        now: u32,
-        tag: u32,
-        fields: &[u32],
-    ) -> bool {
-        let (kind, counted) = (tag & 0xff, tag & 0xff < wire::FIRST_STATE_KIND);
-        self.adopt_classes(source, now);
-        if self.gate.get() >> MUTED_SHIFT & tag >> MUTED_SHIFT != 0 {
-            return false;
-        }
-
-        // The two prefixes go before the header, once it is known that they are needed.
-        let mut words = [0; MAX_RECORD_WORDS];
-        let mut first = 2;
-        let body = if wire::is_short(kind, fields) {
-            let field = |index| fields.get(index).copied().unwrap_or(0);
-            words[2] = wire::header(kind, 0, field(0));
-            words[3] = field(1) | field(2) << FIELD_BITS;
-            usize::from(kind >= wire::FIRST_TWO_WORD_KIND)
-        } else {
-            let body = wire::pack(fields, &mut words[3..]);
-            words[2] = wire::header(wire::LONG, 0, kind | (body as u32) << 8);
-            body
-        };
-        let end = MAX_RECORD_WORDS.min(3 + body);
-
-        let room = self.make_room(source, now, end as u32 * 4, counted);
-        self.count
-            .set(self.count.get().wrapping_add(u32::from(counted)));
-        let Some(room) = room else { return counted };
-
-        let delta = now.wrapping_sub(self.last.replace(now));
-        words[2] |= (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
-        if counted
-            && kind > wire::LAST_CONTEXT_KIND
-            && source.exception() != self.traced_exception().0
-        {
-            first -= 1;
-            words[first] = wire::EXCEPTION | source.exception() << DELTA_SHIFT;
-        }
-        if delta >> DELTA_BITS != 0 {
-            first -= 1;
-            words[first] = wire::TIME | delta >> DELTA_BITS << DELTA_SHIFT;
-        }
-        let record = words.get(first..end).unwrap_or_default();
-        self.write(record);
-        self.cursor.open(room - record.len() as u32 * 4);
-        true
+        ring.free(write) >= wanted && self.make_room(source, now, 0, false).is_some()
     }
 
     /// A stretch records one set of classes, so a change seals it.
-    fn adopt_classes<S: Source>(&self, source: S, now: u32) {
-        let request = Classes::from_bits(self.mute_request.load(Ordering::Relaxed));
-        let wanted = S::CLASSES.without(request).completed();
+    #[cold]
+    pub(super) fn adopt_classes<S: Source>(&self, source: S, now: u32, request: u32) {
+        self.adopted_request.set(request);
+        let wanted = S::CLASSES.without(Classes::from_bits(request)).completed();
         if wanted != self.classes::<S>() {
             self.seal(now);
             self.stretch.gap.set(true);
@@ -273,15 +213,16 @@ impl<'r> Recorder<'r> {
             } else {
                 0
             };
-            self.gate
-                .set(S::CLASSES.without(wanted).bits() << MUTED_SHIFT | exception);
+            self.head
+                .gate
+                .set(S::CLASSES.without(wanted).bits() << HIGH_HALF | exception);
             // An empty stretch tells the reader, even if no event ever follows.
             self.make_room(source, now, 0, false);
         }
     }
 
     /// Leaves a stretch open with at least `bytes` free before its seal, and returns how many are.
-    fn make_room<S: Source>(
+    pub(super) fn make_room<S: Source>(
         &self,
         source: S,
         now: u32,
@@ -289,8 +230,9 @@ impl<'r> Recorder<'r> {
         may_spill: bool,
     ) -> Option<u32> {
         let stretch = &self.stretch;
+        stretch.synced_count.set(self.count());
         let spill = stretch.spill.get()?;
-        let (output, offset) = (self.output(), self.cursor.offset.get());
+        let (output, offset) = (self.output(), self.head.offset());
         if let Some(ring) = stretch.ring.get() {
             let free = ring.free(if output == Output::Ring {
                 offset
@@ -318,7 +260,7 @@ impl<'r> Recorder<'r> {
                 self.seal(now);
                 let write = stretch.ring_write.get();
                 let capacity = (ring.bytes() / 8).min(MAX_STRETCH_WORDS as u32) * 4;
-                self.cursor.aim(ring.words, ring.write, write);
+                self.head.aim(ring.words, ring.write, write);
                 self.open(source, now, Output::Ring, capacity);
                 source.opened();
                 return Some(capacity.min(ring.free(write).max(FRAME_BYTES + bytes)) - FRAME_BYTES);
@@ -338,7 +280,6 @@ impl<'r> Recorder<'r> {
         self.seal_as(now, output == Output::Ring);
         stretch.output.set(Output::SpillSealed);
         if stretch.frozen.get() {
-            stretch.synced_count.set(self.count());
             return None;
         }
         let half = spill.words.len() as u32 / 2 * 4;
@@ -347,7 +288,7 @@ impl<'r> Recorder<'r> {
         let room = capacity
             .checked_sub(FRAME_BYTES)
             .filter(|&room| room >= bytes)?;
-        self.cursor.aim(
+        self.head.aim(
             &spill.words,
             &spill.write,
             if (1..=half).contains(&newest) {
@@ -363,11 +304,10 @@ impl<'r> Recorder<'r> {
     fn open<S: Source>(&self, source: S, now: u32, output: Output, capacity: u32) {
         let stretch = &self.stretch;
         stretch.output.set(output);
-        stretch.start.set(self.cursor.offset.get());
+        stretch.start.set(self.head.offset());
         stretch.capacity.set(capacity);
-        stretch.synced_count.set(self.count());
-        self.last.set(now);
-        self.sum.set(CHECKSUM_SEED);
+        self.head.last.set(now);
+        self.head.sum.set(CHECKSUM_SEED);
         let Identity {
             build_id,
             hz,
@@ -387,7 +327,7 @@ impl<'r> Recorder<'r> {
             simulated,
             spilled: output == Output::Spill,
         };
-        self.write(&sync.encode());
+        self.head.write(&sync.encode(), S::STORES_IN_ORDER);
     }
 
     fn seal_as(&self, now: u32, overflowed: bool) {
@@ -396,21 +336,16 @@ impl<'r> Recorder<'r> {
             Output::Spill => Output::SpillSealed,
             Output::Sealed | Output::SpillSealed => return,
         };
-        self.cursor.close();
         let first = Seal {
             overflowed,
-            quiet: now.wrapping_sub(self.last.get()),
+            quiet: now.wrapping_sub(self.head.last.get()),
         }
         .encode();
-        self.write(&[first, checksum(self.sum.get(), first)]);
+        self.head
+            .write(&[first, checksum(self.head.sum.get(), first)], false);
         if sealed == Output::Sealed {
-            self.stretch.ring_write.set(self.cursor.offset.get());
+            self.stretch.ring_write.set(self.head.offset());
         }
         self.stretch.output.set(sealed);
-    }
-
-    fn write(&self, words: &[u32]) {
-        self.sum
-            .set(self.cursor.write_wrapping(words, self.sum.get()));
     }
 }

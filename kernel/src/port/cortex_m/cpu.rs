@@ -43,12 +43,29 @@ pub(crate) fn unmask_in_handler() {
 /// The number of the active exception, or zero in a thread.
 #[inline(always)]
 pub(crate) fn exception() -> u32 {
-    let number;
+    let number: u32;
     // SAFETY: it only reads a register.
     unsafe {
         asm!("mrs {}, ipsr", out(reg) number, options(pure, nomem, nostack, preserves_flags))
     };
+    // SAFETY: the register has nine bits.
+    unsafe { core::hint::assert_unchecked(number < 512) };
     number
+}
+
+/// BASEPRI. Unless it is zero, the interrupted code is holding switches off.
+#[cfg(feature = "trace")]
+#[inline(always)]
+pub(crate) fn priority_mask() -> u32 {
+    #[cfg(emb_baseline)]
+    return 0;
+    #[cfg(not(emb_baseline))]
+    {
+        let mask;
+        // SAFETY: it only reads a register.
+        unsafe { asm!("mrs {}, basepri", out(reg) mask, options(nomem, nostack, preserves_flags)) };
+        mask
+    }
 }
 
 #[inline(always)]

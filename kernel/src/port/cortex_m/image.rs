@@ -49,14 +49,24 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
     .cast()
 }
 
+/// How many units of `1 << shift` bytes `address` is above `base`. Both are aligned to such a unit.
+#[inline(always)]
+pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
+    let bytes = address.wrapping_sub(base.addr());
+    // SAFETY: the bases are aligned as `pointer` says, and so are the types that have ids.
+    // Knowing it lets the compiler merge this shift with the one that places the id in a record.
+    unsafe { core::hint::assert_unchecked(bytes.is_multiple_of(1 << shift)) };
+    (bytes >> shift) as u32
+}
+
 #[inline(always)]
 pub(crate) fn site_id(location: &'static Location<'static>, base: *const ()) -> u32 {
-    (ptr::from_ref(location).addr().wrapping_sub(base.addr()) >> SiteId::SHIFT) as u32
+    units_above(base, ptr::from_ref(location).addr(), SiteId::SHIFT)
 }
 
 #[inline(always)]
 pub(crate) fn label_id(label: &'static Label, base: *const ()) -> u32 {
-    (ptr::from_ref(label).addr().wrapping_sub(base.addr()) >> SiteId::SHIFT) as u32
+    units_above(base, ptr::from_ref(label).addr(), SiteId::SHIFT)
 }
 
 /// The checksum of the code, the constants and the initial values of variables.

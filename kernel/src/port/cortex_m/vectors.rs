@@ -57,14 +57,16 @@ static TRACED: Table = Table {
 };
 
 unsafe extern "C" fn trampoline() {
-    let exception = cpu::exception();
-    let entered = masked_in_handler(|lock| trace::enter(lock, exception));
+    let entered = masked_in_handler(trace::enter);
     let table = (&raw const __vector_table).cast::<Handler>();
     // SAFETY: this is the entry that the core would have read and called without our table.
-    unsafe { table.wrapping_add(exception as usize).read_volatile()() };
-    if let Some(entered) = entered {
-        masked_in_handler(|lock| entered.exit(lock));
-    }
+    unsafe {
+        table
+            .wrapping_add(cpu::exception() as usize)
+            .read_volatile()()
+    };
+    let held_off = cpu::priority_mask();
+    masked_in_handler(|lock| entered.exit_and_switch(lock, held_off));
 }
 
 unsafe extern "C" fn system_tick() {

@@ -51,6 +51,11 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
     }
 }
 
+/// How many units of `1 << shift` bytes `address` is above `base`.
+pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
+    (address.wrapping_sub(base.addr()) >> shift) as u32
+}
+
 pub(crate) fn site_id(location: &'static Location<'static>, _: *const ()) -> u32 {
     names::site_id(location)
 }

@@ -29,12 +29,12 @@ static WORK: Work = Work::new(|_| ARRIVED.store(reading(), Relaxed));
 static ARRIVED: AtomicU32 = AtomicU32::new(0);
 emb::bits! { SIGNAL = 0, FIFTH = 4 }
 
-#[emb::interrupt]
+#[cortex_m_rt::interrupt]
 fn UART0() {
     let _ = WOKEN.notify(SIGNAL);
 }
 
-#[emb::interrupt]
+#[cortex_m_rt::interrupt]
 fn SPI0() {
     let _ = SYSTEM_QUEUE.submit(&WORK);
 }

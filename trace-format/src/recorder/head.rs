@@ -1,0 +1,156 @@
+//! All that the fast path reads and writes, and the only Rust that stores into a ring.
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::ptr;
+use core::sync::atomic::{AtomicU32, Ordering, compiler_fence, fence};
+
+use crate::checksum;
+
+/// Where the muted classes start in the gate, and the spent words in the budget.
+pub(super) const HIGH_HALF: u32 = 16;
+const CLOSED: u32 = 0xffff << HIGH_HALF;
+
+/// What one record of `words` words adds to the budget.
+pub(super) const fn cost(words: usize) -> u32 {
+    (words as u32) << HIGH_HALF | 1
+}
+
+/// The assembly loads these fields with one instruction, so their order is fixed.
+///
+/// The budget never allows a write to reach the end of the ring that `base` and `size` describe.
+#[repr(C)]
+pub(super) struct Head<'r> {
+    /// The counter at the last record.
+    pub(super) last: Cell<u32>,
+    pub(super) sum: Cell<u32>,
+    /// The low half counts events. The high half counts words up to the overflow that ends the fast
+    /// path, so one addition does both jobs. A carry between the halves only wastes a word.
+    pub(super) budget: Cell<u32>,
+    next: Cell<*const AtomicU32>,
+    base: Cell<*const AtomicU32>,
+    published: Cell<*const AtomicU32>,
+    /// The innermost traced exception, and above it the muted classes.
+    pub(super) gate: Cell<u32>,
+    #[cfg(thumb2)]
+    pub(super) operands: super::thumb2::Operands<'r>,
+    size: Cell<u32>,
+    ring: PhantomData<Cell<&'r AtomicU32>>,
+}
+
+// SAFETY: the pointers stand for shared references to atomics, which any thread may hold.
+unsafe impl Send for Head<'_> {}
+
+impl<'r> Head<'r> {
+    pub(super) const fn new() -> Self {
+        Self {
+            last: Cell::new(0),
+            sum: Cell::new(0),
+            budget: Cell::new(CLOSED),
+            next: Cell::new(ptr::null()),
+            base: Cell::new(ptr::null()),
+            published: Cell::new(ptr::null()),
+            gate: Cell::new(0),
+            #[cfg(thumb2)]
+            operands: super::thumb2::Operands::new(),
+            size: Cell::new(0),
+            ring: PhantomData,
+        }
+    }
+
+    /// The byte of the ring where the next word goes.
+    #[inline(always)]
+    pub(super) fn offset(&self) -> u32 {
+        (self.next.get().addr() - self.base.get().addr()) as u32
+    }
+
+    /// The low 16 bits of the event count.
+    #[inline(always)]
+    pub(super) fn count(&self) -> u16 {
+        self.budget.get() as u16
+    }
+
+    /// Moves to byte `offset` of `words`, or to their start if there is none, with the fast path closed.
+    #[inline(always)]
+    pub(super) fn aim(&self, words: &'r [AtomicU32], published: &'r AtomicU32, offset: u32) {
+        self.close();
+        let word = offset as usize / 4;
+        self.base.set(words.as_ptr());
+        self.next
+            .set(words.get(word).map_or(words.as_ptr(), ptr::from_ref));
+        self.published.set(published);
+        self.size.set(words.len() as u32 * 4);
+    }
+
+    /// Counts `events` more, and lets the fast path write up to `bytes`, but never wrap.
+    #[inline(always)]
+    pub(super) fn open(&self, events: u16, bytes: u32) {
+        let before_end = (self.size.get() - self.offset()).saturating_sub(4);
+        let words = bytes.min(before_end).min(u16::MAX.into()) / 4;
+        let count = u32::from(self.count().wrapping_add(events));
+        self.budget.set(CLOSED - (words << HIGH_HALF) + count);
+    }
+
+    #[inline(always)]
+    pub(super) fn close(&self) {
+        self.budget.update(|budget| budget | CLOSED);
+    }
+
+    /// Writes and counts an event of one or two words, if the budget allows it.
+    #[cfg(not(thumb2))]
+    #[inline(always)]
+    pub(super) fn write_event(&self, first: u32, second: Option<u32>, in_order: bool) -> bool {
+        let words = 1 + usize::from(second.is_some());
+        let Some(budget) = self.budget.get().checked_add(cost(words)) else {
+            return false;
+        };
+        self.budget.set(budget);
+        let (mut next, mut sum) = (self.next.get(), self.sum.get());
+        let mut put = |word| {
+            // SAFETY: the budget has room for it before the end of the ring, which lives for `'r`.
+            unsafe { &*next }.store(word, Ordering::Relaxed);
+            (next, sum) = (next.wrapping_add(1), checksum(sum, word));
+        };
+        put(first);
+        if let Some(second) = second {
+            put(second);
+        }
+        self.finish(next, sum, in_order);
+        true
+    }
+
+    /// Writes `words`, wrapping at the ring's end. It closes the fast path, whose budget it ignores.
+    #[inline]
+    pub(super) fn write(&self, words: &[u32], in_order: bool) {
+        let (base, mut next, mut sum) = (self.base.get(), self.next.get(), self.sum.get());
+        let end = base.wrapping_byte_add(self.size.get() as usize);
+        if next == end {
+            return;
+        }
+        self.close();
+        for &word in words {
+            // SAFETY: `aim` and every step leave it on a word of a ring that lives for `'r`.
+            unsafe { &*next }.store(word, Ordering::Relaxed);
+            (next, sum) = (next.wrapping_add(1), checksum(sum, word));
+            if next == end {
+                next = base;
+            }
+        }
+        self.finish(next, sum, in_order);
+    }
+
+    /// Shows the reader what was written.
+    #[inline(always)]
+    fn finish(&self, next: *const AtomicU32, sum: u32, in_order: bool) {
+        self.next.set(next);
+        self.sum.set(sum);
+        if in_order {
+            compiler_fence(Ordering::Release);
+        } else {
+            fence(Ordering::Release);
+        }
+        // SAFETY: nothing is written before `aim` has stored a reference that lives for `'r`.
+        unsafe { &*self.published.get() }.store(self.offset(), Ordering::Relaxed);
+    }
+}
