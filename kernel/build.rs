@@ -67,7 +67,7 @@ fn main() {
         (
             "SPILL_BYTES",
             "usize",
-            number("EMB_SPILL_BYTES", 288..=2048, by_profile(2048, 512)).to_string(),
+            number("EMB_SPILL_BYTES", 288..=4096, by_profile(2048, 512)).to_string(),
         ),
         (
             "CRASH_BYTES",

@@ -48,7 +48,7 @@ pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
 
 #[inline(always)]
 pub(crate) fn kernel(lock: Locked<'_>) -> &Kernel {
-    KERNEL.get(lock)
+    crate::port::keep_in_register(KERNEL.get(lock))
 }
 
 /// Starts the clock and the recorder on the first call that needs them, so there is no order to get wrong.

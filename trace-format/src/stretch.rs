@@ -10,7 +10,7 @@ pub const VERSION: u8 = 1;
 /// or the line feed, so a reader can tell that this is what happened.
 pub const MAGIC: [u8; 3] = [0xbf, b'\n', b'e'];
 /// The most words in a stretch, sync and seal included.
-pub const MAX_STRETCH_WORDS: usize = 256;
+pub const MAX_STRETCH_WORDS: usize = 512;
 /// The checksum before the first word of a sync.
 pub const CHECKSUM_SEED: u32 = 1;
 pub(crate) const CHECKSUM_SHIFT: u32 = 15;

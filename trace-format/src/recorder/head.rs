@@ -87,7 +87,7 @@ impl<'r> Head<'r> {
     #[inline(always)]
     pub(super) fn open(&self, events: u16, bytes: u32) {
         let before_end = (self.size.get() - self.offset()).saturating_sub(4);
-        let words = bytes.min(before_end).min(u16::MAX.into()) / 4;
+        let words = u32::from(bytes.min(before_end) as u16 / 4);
         let count = u32::from(self.count().wrapping_add(events));
         self.budget.set(CLOSED - (words << HIGH_HALF) + count);
     }
@@ -106,22 +106,38 @@ impl<'r> Head<'r> {
             return false;
         };
         self.budget.set(budget);
-        let (mut next, mut sum) = (self.next.get(), self.sum.get());
-        let mut put = |word| {
-            // SAFETY: the budget has room for it before the end of the ring, which lives for `'r`.
-            unsafe { &*next }.store(word, Ordering::Relaxed);
-            (next, sum) = (next.wrapping_add(1), checksum(sum, word));
-        };
-        put(first);
-        if let Some(second) = second {
-            put(second);
-        }
-        self.finish(next, sum, in_order);
+        // SAFETY: the budget had room for them.
+        unsafe { self.write_straight([first].into_iter().chain(second), in_order) };
         true
     }
 
+    /// Like [`Self::write`], but quicker where the words do not wrap.
+    #[inline(always)]
+    pub(super) fn write_array<const WORDS: usize>(&self, words: [u32; WORDS], in_order: bool) {
+        if cfg!(thumb2) && self.offset() + 4 * (WORDS as u32) < self.size.get() {
+            self.close();
+            // SAFETY: they end before the ring does.
+            unsafe { self.write_straight(words, in_order) };
+        } else {
+            self.write(&{ words }, in_order);
+        }
+    }
+
+    /// # Safety
+    /// The ring has more words left than these.
+    #[inline(always)]
+    unsafe fn write_straight(&self, words: impl IntoIterator<Item = u32>, in_order: bool) {
+        let (mut next, mut sum) = (self.next.get(), self.sum.get());
+        words.into_iter().for_each(|word| {
+            // SAFETY: the caller has seen that it is inside the ring, which lives for `'r`.
+            unsafe { &*next }.store(word, Ordering::Relaxed);
+            (next, sum) = (next.wrapping_add(1), checksum(sum, word));
+        });
+        self.finish(next, sum, in_order);
+    }
+
     /// Writes `words`, wrapping at the ring's end. It closes the fast path, whose budget it ignores.
-    #[inline]
+    #[inline(never)]
     pub(super) fn write(&self, words: &[u32], in_order: bool) {
         let (base, mut next, mut sum) = (self.base.get(), self.next.get(), self.sum.get());
         let end = base.wrapping_byte_add(self.size.get() as usize);

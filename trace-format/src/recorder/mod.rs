@@ -1,9 +1,11 @@
 //! Writes the stream. It never blocks, and it trusts nothing that the host writes.
 //!
-//! This file and `thumb2` are the fast path: one test sends everything unusual to `slow`, and what
+//! `thumb2` and `portable` are the fast path: one test sends everything unusual to `slow`, and what
 //! is left is a few stores. The caller provides mutual exclusion, and reads the counter under it.
 
 mod head;
+#[cfg(not(thumb2))]
+mod portable;
 mod ring;
 mod slow;
 mod stretches;
@@ -15,7 +17,7 @@ use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::descriptor::{Entry, Place};
-use crate::wire::{self, FIELD_BITS, MAX_FIELDS};
+use crate::wire::MAX_FIELDS;
 use crate::{Classes, Event, ObjectId};
 use head::{HIGH_HALF, Head};
 pub use ring::{Ring, Spill};
@@ -43,15 +45,6 @@ pub trait Source: Copy {
     /// A stretch was opened in the ring. A reader cannot trust it until it is sealed, so call
     /// [`Recorder::seal`] soon. This must not record.
     fn opened(self);
-}
-
-/// How a short record bears on who is running. A const generic cannot be an enumeration.
-mod role {
-    /// It is raised by the active exception, or else by the running thread.
-    pub(super) const RAISED: u8 = 0;
-    pub(super) const SWITCH: u8 = 1;
-    pub(super) const ENTER: u8 = 2;
-    pub(super) const EXIT: u8 = 3;
 }
 
 /// In [`CLASS_OF`]: the event's first field is the thread that runs next.
@@ -117,8 +110,7 @@ impl<'r> Recorder<'r> {
     /// Records `event` at the present reading of the counter.
     #[inline(always)]
     pub fn record_now<S: Source>(&self, source: S, event: Event) {
-        let reads_itself = cfg!(thumb2) && source.counter_register().is_some();
-        self.record_any(source, (!reads_itself).then(|| source.counter()), event);
+        self.record_any(source, None, event);
     }
 
     #[inline(always)]
@@ -134,76 +126,11 @@ impl<'r> Recorder<'r> {
             length += 1;
         });
         let [a, b, c, d, ..] = fields;
-        let first_kind = event.first_kind();
-        if first_kind >= wire::TIME || (a | b | c) >> FIELD_BITS | d != 0 {
-            if first_kind < wire::TIME {
-                core::hint::cold_path();
-            }
+        if length <= 4 {
+            self.record_few(source, now, &event, kind, [a, b, c, d]);
+        } else {
             let now = now.unwrap_or_else(|| source.counter());
-            return match length {
-                ..=3 => self.record_three(source, now, kind, a, b, c),
-                _ => _ = self.record_fields(source, now, kind, &fields[..length]),
-            };
-        }
-        let first = wire::header(kind, 0, a);
-        match event {
-            Event::Switch { .. } => {
-                self.record_short::<S, 1, { role::SWITCH }>(source, now, first, None)
-            }
-            Event::IsrEnter { .. } => {
-                self.record_short::<S, 1, { role::ENTER }>(source, now, first, Some(a))
-            }
-            Event::IsrExit { resumed } => {
-                let exception = Some(resumed.exception().unwrap_or(0));
-                self.record_short::<S, 1, { role::EXIT }>(source, now, first, exception);
-            }
-            _ if first_kind < wire::FIRST_TWO_WORD_KIND => {
-                self.record_short::<S, 1, { role::RAISED }>(source, now, first, None);
-            }
-            _ => self.record_short::<S, 2, { role::RAISED }>(
-                source,
-                now,
-                first,
-                Some(b | c << FIELD_BITS),
-            ),
-        }
-    }
-
-    /// `first` lacks its delta. For an entry or an exit, `second` is the exception that runs next.
-    #[cfg(not(thumb2))]
-    #[inline(always)]
-    fn record_short<S: Source, const WORDS: usize, const ROLE: u8>(
-        &self,
-        source: S,
-        now: Option<u32>,
-        first: u32,
-        second: Option<u32>,
-    ) {
-        let now = now.unwrap_or_else(|| source.counter());
-        self.write_short(source, now, first, second.unwrap_or(0));
-    }
-
-    /// One copy serves every kind, because the cores that lack Thumb-2 have little flash.
-    #[cfg(not(thumb2))]
-    #[inline(never)]
-    fn write_short<S: Source>(&self, source: S, now: u32, first: u32, second: u32) {
-        let (head, kind) = (&self.head, first & wire::KIND_MASK);
-        let delta = now.wrapping_sub(head.last.get());
-        let expected = match kind {
-            wire::SWITCH | wire::ISR_ENTER => self.traced_exception().0,
-            _ => source.exception(),
-        };
-        let timed = first | delta << wire::DELTA_SHIFT;
-        let rest = (kind >= wire::FIRST_TWO_WORD_KIND).then_some(second);
-        if head.gate.get() != expected
-            || delta >> wire::DELTA_BITS != 0
-            || !head.write_event(timed, rest, S::STORES_IN_ORDER)
-        {
-            return self.record_unusual(source, now, first, second);
-        }
-        head.last.set(now);
-        if let wire::ISR_ENTER | wire::ISR_EXIT = kind {
-            head.gate.set(second);
+            self.record_fields(source, now, kind, &fields[..length]);
         }
     }
 

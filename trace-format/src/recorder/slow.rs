@@ -7,8 +7,8 @@ use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source};
 use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS, MAX_FIELDS, MAX_RECORD_WORDS};
 use crate::{ObjectId, State};
 
-/// A record is built after room for its two prefixes.
-const HEADER: usize = 2;
+/// A header and its two prefixes.
+const HEAD_WORDS: usize = 3;
 
 impl Recorder<'_> {
     /// Records `state` if the ring has room for it, and tells whether it had.
@@ -23,30 +23,11 @@ impl Recorder<'_> {
     }
 
     /// Records a short event that the fast path turned down.
-    #[inline(never)]
+    #[inline]
     pub(super) fn record_unusual<S: Source>(&self, source: S, now: u32, first: u32, second: u32) {
         let kind = first & wire::KIND_MASK;
-        let mut words = [0, 0, first, second];
-        let length = if kind < wire::FIRST_TWO_WORD_KIND {
-            3
-        } else {
-            4
-        };
-        self.append(source, now, kind, first >> FIELD_BITS, &mut words[..length]);
-    }
-
-    /// Like [`Self::record_fields`], with no array for each caller to build.
-    #[inline(never)]
-    pub(super) fn record_three<S: Source>(
-        &self,
-        source: S,
-        now: u32,
-        kind: u32,
-        a: u32,
-        b: u32,
-        c: u32,
-    ) {
-        self.record_fields(source, now, kind, &[a, b, c]);
+        let body = &[second][..usize::from(kind >= wire::FIRST_TWO_WORD_KIND)];
+        self.append(source, now, kind, first >> FIELD_BITS, first, body);
     }
 
     /// Records anything in the long form, and tells whether it was written.
@@ -58,22 +39,15 @@ impl Recorder<'_> {
         kind: u32,
         fields: &[u32],
     ) -> bool {
-        let mut words = [0; MAX_RECORD_WORDS];
-        let body = wire::pack(fields, &mut words[HEADER + 1..]);
-        words[HEADER] = wire::header(wire::LONG, 0, kind | (body as u32) << 8);
-        let (a, end) = (fields.first().copied().unwrap_or(0), HEADER + 1 + body);
-        self.append(
-            source,
-            now,
-            kind,
-            a,
-            &mut words[..end.min(MAX_RECORD_WORDS)],
-        )
+        let mut words = [0; MAX_RECORD_WORDS - HEAD_WORDS];
+        let body = wire::pack(fields, &mut words);
+        let header = wire::header(wire::LONG, 0, kind | (body.len() as u32) << 8);
+        self.append(source, now, kind, fields.first().copied().unwrap_or(0), header, body)
     }
 
-    /// Times and writes the record that starts at `words[HEADER]`. `a` is its first field.
-    #[inline]
-    fn append<S: Source>(&self, source: S, now: u32, kind: u32, a: u32, words: &mut [u32]) -> bool {
+    /// Times and writes a record whose first field is `a`.
+    #[cfg_attr(thumb2, inline(always))]
+    fn append<S: Source>(&self, source: S, now: u32, kind: u32, a: u32, header: u32, body: &[u32]) -> bool {
         let request = self.mute_request.load(Ordering::Relaxed);
         if request != self.adopted_request.get() {
             self.adopt_classes(source, now, request);
@@ -86,36 +60,42 @@ impl Recorder<'_> {
         if is_off || kind == wire::ISR_EXIT && !is_traced {
             if class & IMPLIES_SWITCH != 0 || kind == wire::ISR_EXIT && a >= ObjectId::FIRST_OBJECT
             {
-                self.record_three(source, now, wire::SWITCH, a, 0, 0);
+                self.record_fields(source, now, wire::SWITCH, &[a]);
             }
             return false;
         }
 
         let (head, counted) = (&self.head, class != 0);
-        let room = self.make_room(source, now, words.len() as u32 * 4, counted);
+        let bytes = (HEAD_WORDS + body.len()) as u32 * 4;
+        let room = self.make_room(source, now, bytes, counted);
         if let wire::ISR_ENTER | wire::ISR_EXIT = kind {
             let exception = ObjectId(a).exception().unwrap_or(0);
             head.gate
                 .update(|gate| gate >> HIGH_HALF << HIGH_HALF | exception);
         }
-        let (Some(room), [_, _, header, ..]) = (room, &mut *words) else {
+        let Some(mut room) = room else {
             head.open(counted.into(), 0);
             return false;
         };
         let delta = now.wrapping_sub(head.last.replace(now));
-        *header |= (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
-        let mut first = HEADER;
-        if counted && kind > wire::LAST_CONTEXT_KIND && !is_traced {
-            first -= 1;
-            words[first] = wire::EXCEPTION | source.exception() << DELTA_SHIFT;
-        }
+        let mut prefix = |word| {
+            head.write(&[word], S::STORES_IN_ORDER);
+            room -= 4;
+        };
         if delta >> DELTA_BITS != 0 {
-            first -= 1;
-            words[first] = wire::TIME | delta >> DELTA_BITS << DELTA_SHIFT;
+            prefix(wire::TIME | delta >> DELTA_BITS << DELTA_SHIFT);
         }
-        let record = &words[first..];
-        head.write(record, S::STORES_IN_ORDER);
-        head.open(counted.into(), room - record.len() as u32 * 4);
+        if counted && kind > wire::LAST_CONTEXT_KIND && !is_traced {
+            prefix(wire::EXCEPTION | source.exception() << DELTA_SHIFT);
+        }
+        let header = header | (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
+        if let (true, &[second]) = (cfg!(thumb2), body) {
+            head.write_array([header, second], S::STORES_IN_ORDER);
+        } else {
+            head.write_array([header], S::STORES_IN_ORDER);
+            head.write(body, S::STORES_IN_ORDER);
+        }
+        head.open(counted.into(), room - 4 - body.len() as u32 * 4);
         true
     }
 }

@@ -327,7 +327,7 @@ impl<'r> Recorder<'r> {
             simulated,
             spilled: output == Output::Spill,
         };
-        self.head.write(&sync.encode(), S::STORES_IN_ORDER);
+        self.head.write_array(sync.encode(), S::STORES_IN_ORDER);
     }
 
     fn seal_as(&self, now: u32, overflowed: bool) {
@@ -341,8 +341,7 @@ impl<'r> Recorder<'r> {
             quiet: now.wrapping_sub(self.head.last.get()),
         }
         .encode();
-        self.head
-            .write(&[first, checksum(self.head.sum.get(), first)], false);
+        self.head.write_array([first, checksum(self.head.sum.get(), first)], false);
         if sealed == Output::Sealed {
             self.stretch.ring_write.set(self.head.offset());
         }

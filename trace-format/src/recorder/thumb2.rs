@@ -9,9 +9,10 @@ use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::AtomicU32;
 
 use super::head::{HIGH_HALF, Head, cost};
-use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source, role};
+use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source};
 use crate::stretch::{CHECKSUM_FACTOR, CHECKSUM_SHIFT};
-use crate::{ObjectId, wire};
+use crate::wire::{self, FIELD_BITS};
+use crate::{Event, ObjectId};
 
 /// Values that are cheaper to load with the rest than to build.
 #[repr(C)]
@@ -19,6 +20,8 @@ pub(super) struct Operands<'r> {
     factor: u32,
     cost_of_two_words: u32,
     pub(super) counter: Cell<&'r AtomicU32>,
+    /// The fields of a long record. As arguments they would give every caller a stack frame.
+    parked: Cell<[u32; 4]>,
 }
 
 impl Operands<'_> {
@@ -27,32 +30,67 @@ impl Operands<'_> {
         Self {
             factor: CHECKSUM_FACTOR,
             cost_of_two_words: cost(2),
-            counter: Cell::new(&STOPPED),
+            counter: Cell::new(&STOPPED), parked: Cell::new([0; 4]),
         }
     }
 }
 
+/// How a short record bears on who is running. A const generic cannot be an enumeration.
+mod role {
+    /// It is raised by the active exception, or else by the running thread.
+    pub(super) const RAISED: u8 = 0;
+    pub(super) const SWITCH: u8 = 1;
+    pub(super) const ENTER: u8 = 2;
+    pub(super) const EXIT: u8 = 3;
+}
+
 impl Recorder<'_> {
+    /// Records an event of at most four stored words. With no `now`, it reads the counter.
+    #[inline(always)]
+    pub(super) fn record_few<S: Source>(&self, source: S, now: Option<u32>, event: &Event, kind: u32, fields: [u32; 4]) {
+        let [a, b, c, d] = fields;
+        let is_long = match event.first_kind() {
+            ..wire::FIRST_TWO_WORD_KIND => a >> FIELD_BITS != 0,
+            wire::FIRST_TWO_WORD_KIND..wire::TIME => d != 0 || a | b | c >= 1 << FIELD_BITS,
+            _ => true,
+        };
+        if is_long {
+            core::hint::cold_path();
+            self.head.operands.parked.set(fields);
+            return self.record_parked(source, now.unwrap_or_else(|| source.counter()), kind);
+        }
+        let now = now.or_else(|| source.counter_register().is_none().then(|| source.counter()));
+        let (first, unused) = (wire::header(kind, 0, a), MaybeUninit::uninit());
+        match *event {
+            Event::Switch { .. } => self.call::<S, 1, { role::SWITCH }>(now, first, unused),
+            Event::IsrEnter { .. } => self.call::<S, 1, { role::ENTER }>(now, first, MaybeUninit::new(a)),
+            Event::IsrExit { .. } => {
+                let exception = if a < ObjectId::FIRST_OBJECT { a } else { 0 };
+                self.call::<S, 1, { role::EXIT }>(now, first, MaybeUninit::new(exception));
+            }
+            _ if event.first_kind() < wire::FIRST_TWO_WORD_KIND => self.call::<S, 1, { role::RAISED }>(now, first, unused),
+            _ => self.call::<S, 2, { role::RAISED }>(now, first, MaybeUninit::new(b | c << FIELD_BITS)),
+        }
+    }
+
     /// `first` lacks its delta. For an entry or an exit, `second` is the exception that runs next.
     #[inline(always)]
-    pub(super) fn record_short<S: Source, const WORDS: usize, const ROLE: u8>(
-        &self,
-        _: S,
-        now: Option<u32>,
-        first: u32,
-        second: Option<u32>,
-    ) {
-        let second = second.map_or(MaybeUninit::uninit(), MaybeUninit::new);
+    fn call<S: Source, const WORDS: usize, const ROLE: u8>(&self, now: Option<u32>, first: u32, second: MaybeUninit<u32>) {
         match now {
             Some(now) => write::<S, WORDS, ROLE, false>(first, second, self, MaybeUninit::new(now)),
             None => write::<S, WORDS, ROLE, true>(first, second, self, MaybeUninit::uninit()),
         }
     }
+
+    #[inline(never)]
+    fn record_parked<S: Source>(&self, source: S, now: u32, kind: u32) {
+        self.record_fields(source, now, kind, &self.head.operands.parked.get());
+    }
 }
 
 extern "C" fn slowly<S: Source>(first: u32, second: u32, recorder: &Recorder<'_>, now: u32) {
     const { assert!(size_of::<S>() == 0, "on Thumb-2 a source has no fields") };
-    // SAFETY: it has no bytes and is `Copy`, and the caller of `record_short` holds one.
+    // SAFETY: it has no bytes and is `Copy`, and the caller of `record_few` holds one.
     let source = unsafe { core::mem::zeroed::<S>() };
     recorder.record_unusual(source, now, first, second);
 }

@@ -40,6 +40,19 @@ pub(crate) fn unmask_in_handler() {
     unsafe { asm!("cpsie i", options(nostack, preserves_flags)) };
 }
 
+/// Hides that an address is a constant, which the compiler would build again for each use.
+#[allow(clippy::pointers_in_nomem_asm_block, unused_mut, reason = "nothing follows the pointer")]
+#[inline(always)]
+pub(crate) fn keep_in_register<T>(it: &T) -> &T {
+    let mut address = core::ptr::from_ref(it);
+    // SAFETY: no instruction runs, so it is the same reference.
+    unsafe {
+        #[cfg(not(emb_baseline))]
+        asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+        &*address
+    }
+}
+
 /// The number of the active exception, or zero in a thread.
 #[inline(always)]
 pub(crate) fn exception() -> u32 {

@@ -241,6 +241,10 @@ pub(super) fn set_alarm(counts: u32) {
     CPU.with(|cpu| cpu.raise(&CLOCK, counts.into(), true));
 }
 
+pub(crate) fn keep_in_register<T>(it: &T) -> &T {
+    it
+}
+
 /// What the mask was.
 pub(crate) struct Mask(bool);
 
