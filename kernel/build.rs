@@ -132,6 +132,10 @@ fn main() {
 
     for (name, on) in [
         ("emb_system_queue", system_queue),
+        (
+            "emb_small",
+            env::var("OPT_LEVEL").is_ok_and(|level| level != "2" && level != "3"),
+        ),
         ("emb_baseline", is("thumbv6m") || is("thumbv8m.base")),
         ("emb_v8m", is("thumbv8m")),
         // These cores may have an FPU or a cache, whatever floating-point ABI the target has.

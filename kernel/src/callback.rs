@@ -10,79 +10,76 @@ pub(crate) struct Callback {
     /// The application's own function, which is what a debugger names.
     pub(crate) function: *const (),
     state: *const (),
-    /// Gives the two pointers their types back. Each constructor pairs it with what it stores.
-    invoke: fn(&Callback, Option<&Context>),
+    takes: Takes,
+}
+
+/// The parameters of the function. Each constructor pairs this with what it stores.
+#[derive(Clone, Copy)]
+enum Takes {
+    Context,
+    StateAndContext,
+    Nothing,
+    State,
 }
 
 // SAFETY: it holds a function and a `&'static T` where `T: Sync`, and never changes.
 unsafe impl Sync for Callback {}
 
 impl Callback {
-    pub(crate) const fn in_thread(function: fn(&Context)) -> Self {
-        let invoke = |this: &Self, cx: Option<&Context>| {
-            // SAFETY: this is the type that `function` had.
-            let function = unsafe { mem::transmute::<*const (), fn(&Context)>(this.function) };
-            if let Some(cx) = cx {
-                function(cx);
-            }
-        };
+    const fn new(function: *const (), state: *const (), takes: Takes) -> Self {
         Self {
-            function: function as *const (),
-            state: ptr::null(),
-            invoke,
+            function,
+            state,
+            takes,
         }
+    }
+
+    pub(crate) const fn in_thread(function: fn(&Context)) -> Self {
+        Self::new(function as _, ptr::null(), Takes::Context)
     }
 
     pub(crate) const fn in_thread_with<T: Sync>(
         state: &'static T,
         function: fn(&'static T, &Context),
     ) -> Self {
-        let invoke = |this: &Self, cx: Option<&Context>| {
-            // SAFETY: this is the type that `function` had.
-            let function =
-                unsafe { mem::transmute::<*const (), fn(&'static T, &Context)>(this.function) };
-            if let Some(cx) = cx {
-                // SAFETY: `state` was a `&'static T`.
-                function(unsafe { &*this.state.cast() }, cx);
-            }
-        };
-        Self {
-            function: function as *const (),
-            state: ptr::from_ref(state).cast(),
-            invoke,
-        }
+        Self::new(
+            function as _,
+            ptr::from_ref(state).cast(),
+            Takes::StateAndContext,
+        )
     }
 
     pub(crate) const fn anywhere(function: fn()) -> Self {
-        // SAFETY: this is the type that `function` had.
-        let invoke = |this: &Self, _: Option<&Context>| unsafe {
-            mem::transmute::<*const (), fn()>(this.function)()
-        };
-        Self {
-            function: function as *const (),
-            state: ptr::null(),
-            invoke,
-        }
+        Self::new(function as _, ptr::null(), Takes::Nothing)
     }
 
     pub(crate) const fn anywhere_with<T: Sync>(
         state: &'static T,
         function: fn(&'static T),
     ) -> Self {
-        // SAFETY: these are the types that `function` and `state` had.
-        let invoke = |this: &Self, _: Option<&Context>| unsafe {
-            mem::transmute::<*const (), fn(&'static T)>(this.function)(&*this.state.cast())
-        };
-        Self {
-            function: function as *const (),
-            state: ptr::from_ref(state).cast(),
-            invoke,
-        }
+        Self::new(function as _, ptr::from_ref(state).cast(), Takes::State)
     }
 
     /// Calls it. Without a context, one that needs a thread does nothing.
     #[inline(always)]
     pub(crate) fn call(&self, cx: Option<&Context>) {
-        (self.invoke)(self, cx);
+        type Pointer = *const ();
+        let (function, state) = (self.function, self.state);
+        // SAFETY: each arm has the type that the function had, but for a thin pointer in place of
+        // `&'static T`. The language guarantees that the two are passed alike.
+        unsafe {
+            if let (Takes::Context, Some(cx)) = (self.takes, cx) {
+                return mem::transmute::<Pointer, fn(&Context)>(function)(cx);
+            }
+            core::hint::cold_path();
+            match (self.takes, cx) {
+                (Takes::StateAndContext, Some(cx)) => {
+                    mem::transmute::<Pointer, fn(Pointer, &Context)>(function)(state, cx)
+                }
+                (Takes::Nothing, _) => mem::transmute::<Pointer, fn()>(function)(),
+                (Takes::State, _) => mem::transmute::<Pointer, fn(Pointer)>(function)(state),
+                (Takes::Context | Takes::StateAndContext, _) => {}
+            }
+        }
     }
 }

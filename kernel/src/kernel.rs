@@ -18,7 +18,7 @@ use crate::{Error, Result, Thread, trace};
 pub(crate) struct Kernel {
     #[cfg(feature = "trace")]
     pub(crate) trace: trace::Tracer,
-    pub(crate) busy: Cell<bool>,
+    pub(crate) busy: Cell<usize>,
     pub(crate) booted: Cell<bool>,
     pub(crate) started: Cell<bool>,
     frozen: Cell<bool>,
@@ -34,7 +34,7 @@ pub(crate) struct Kernel {
 pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
     #[cfg(feature = "trace")]
     trace: trace::Tracer::new(),
-    busy: Cell::new(false),
+    busy: Cell::new(0),
     booted: Cell::new(false),
     started: Cell::new(false),
     frozen: Cell::new(false),

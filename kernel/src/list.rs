@@ -64,12 +64,16 @@ impl<T: Node> List<T> {
     pub(crate) fn push_back(&self, lock: Locked<'_>, node: &'static T) {
         match self.first() {
             Some(first) => link_before(lock, node, first),
-            None => {
-                node.links(lock).next.set(Some(node));
-                node.links(lock).previous.set(Some(node));
-                self.0.set(Some(node));
-            }
+            None => self.start_with(lock, node),
         }
+    }
+
+    /// Puts `node` in a list that is empty.
+    #[inline(always)]
+    pub(crate) fn start_with(&self, lock: Locked<'_>, node: &'static T) {
+        node.links(lock).next.set(Some(node));
+        node.links(lock).previous.set(Some(node));
+        self.0.set(Some(node));
     }
 
     pub(crate) fn push_front(&self, lock: Locked<'_>, node: &'static T) {

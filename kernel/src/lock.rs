@@ -16,14 +16,20 @@ pub(crate) struct Locked<'l>(PhantomData<*mut &'l ()>);
 /// A switch that it asks for happens when the lock is released.
 #[inline(always)]
 pub(crate) fn locked<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
-    masked(|lock| {
-        kernel(lock).busy.set(true);
-        compiler_fence(Ordering::SeqCst);
-        let result = section(lock);
-        compiler_fence(Ordering::SeqCst);
-        kernel(lock).busy.set(false);
-        result
-    })
+    masked(
+        #[inline(always)]
+        |lock| {
+            // Any value but zero will do, and this one is in a register already.
+            kernel(lock)
+                .busy
+                .set(core::ptr::from_ref(kernel(lock)).addr());
+            compiler_fence(Ordering::SeqCst);
+            let result = section(lock);
+            compiler_fence(Ordering::SeqCst);
+            kernel(lock).busy.set(0);
+            result
+        },
+    )
 }
 
 /// Like [`locked`], for a section that changes nothing which a debugger lists.

@@ -90,7 +90,7 @@ pub(crate) fn remove(lock: Locked<'_>, thread: &'static Thread) -> &'static Thre
         remove_buried(lock, thread);
         return top(lock);
     }
-    let next = thread.state(lock).below.get().unwrap_or(&IDLE);
+    let next = thread.state(lock).below.get();
     port::request_switch();
     ready(lock).top.set(next);
     ready(lock).threshold.set(next.state(lock).priority.get());
@@ -142,9 +142,9 @@ pub(crate) fn unlock_scheduler(lock: Locked<'_>) {
 pub(crate) fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
     let (ready, current) = (ready(lock), kernel(lock).current.get());
     let mut thread = ready.top.replace(&IDLE);
-    while let Some(below) = thread.state(lock).below.get() {
+    while !ptr::eq(thread, &IDLE) {
         enqueue(lock, thread, List::push_front);
-        thread = below;
+        thread = thread.state(lock).below.get();
     }
     change();
     ready.threshold.set(IDLE_RANK);
@@ -164,7 +164,7 @@ pub(crate) fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
 
 #[inline(always)]
 fn push(lock: Locked<'_>, thread: &'static Thread, below: &'static Thread) {
-    thread.state(lock).below.set(Some(below));
+    thread.state(lock).below.set(below);
     ready(lock).top.set(thread);
     ready(lock).threshold.set(thread.state(lock).priority.get());
 }

@@ -72,8 +72,8 @@ pub(crate) struct ThreadState {
     /// Where the port saved its registers.
     pub(crate) saved: Cell<usize>,
     pub(crate) stack: Cell<Region>,
-    /// The thread that it preempted. Only the idle thread has none, once it has run.
-    pub(crate) below: Link<Thread>,
+    /// The thread that it preempted.
+    pub(crate) below: Cell<&'static Thread>,
     /// Its place among the ready threads, or among an object's waiters.
     pub(crate) links: Links<Thread>,
     pub(crate) waits_on: Link<Object>,
@@ -116,7 +116,7 @@ impl Thread {
                 hindrances: Cell::new(0),
                 saved: Cell::new(0),
                 stack: Cell::new(Region::EMPTY),
-                below: Cell::new(None),
+                below: Cell::new(&IDLE),
                 links: Links::new(),
                 waits_on: Cell::new(None),
                 queue: Cell::new(None),

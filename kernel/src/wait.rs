@@ -11,8 +11,8 @@
 //! thread ready. Everyone later finds it not blocked and leaves it alone. The thread disarms its
 //! own deadline before it can wait again, so an old deadline never ends a new wait.
 
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicU8, AtomicUsize, compiler_fence};
 
 use emb_trace_format::descriptor::WAIT_ENDED;
 use emb_trace_format::{Event, ObjectId, WaitReason, WakeResult};
@@ -113,20 +113,23 @@ fn try_then_block<W: Wait>(
     site: Site,
     timed: bool,
 ) -> Result<W::Output> {
-    let at_once = locked(|lock| {
-        if let Err(error) = check_may_block(lock, thread, site) {
-            return Some(Err(error));
-        }
-        if let Some(result) = call.attempt(lock, thread, site) {
-            return Some(result);
-        }
-        if timed && !thread.deadline.is_armed(lock) {
-            call.miss(lock, site);
-            return Some(Err(Error::Timeout));
-        }
-        call.block(lock, thread, site);
-        None
-    });
+    let at_once = locked(
+        #[cfg_attr(not(emb_small), inline(always))]
+        |lock| {
+            if let Err(error) = check_may_block(lock, thread, site) {
+                return Some(Err(error));
+            }
+            if let Some(result) = call.attempt(lock, thread, site) {
+                return Some(result);
+            }
+            if timed && !thread.deadline.is_armed(lock) {
+                call.miss(lock, site);
+                return Some(Err(Error::Timeout));
+            }
+            call.block(lock, thread, site);
+            None
+        },
+    );
     match at_once {
         Some(result) => result,
         None => thread.await_wake(site).map(|data| call.handed(data)),
@@ -198,25 +201,26 @@ impl Thread {
     /// Called by a thread that has just blocked and released the lock. Returns what it was handed.
     #[inline(always)]
     pub(crate) fn await_wake(&'static self, site: Site) -> Result<usize> {
+        /// The core may run a few more instructions before it takes the switch, so this looks again.
         #[cold]
-        fn failure(status: u8, site: Site) -> Error {
-            match status
-                .checked_sub(WAIT_ENDED)
-                .and_then(|code| WakeResult::from_code(code.into()))
-            {
-                Some(WakeResult::Timeout) => Error::Timeout,
-                Some(WakeResult::Canceled) => Error::Canceled,
-                Some(WakeResult::Destroyed) => Error::Destroyed,
+        fn not_satisfied(outcome: &Outcome, site: Site) -> Result {
+            port::await_switch();
+            let status = outcome.status.load(Relaxed);
+            match WakeResult::from_code(status.wrapping_sub(WAIT_ENDED).into()) {
+                _ if status == 0 => Ok(()),
+                Some(WakeResult::Timeout) => Err(Error::Timeout),
+                Some(WakeResult::Canceled) => Err(Error::Canceled),
+                Some(WakeResult::Destroyed) => Err(Error::Destroyed),
                 // Still blocked, so the switch was masked. There is no way back, even in release.
                 _ => fault::raise(FaultKind::ApiContext, site),
             }
         }
-        port::await_switch();
         let outcome = self.outcome.atomics();
-        match outcome.status.load(Relaxed) {
-            0 => Ok(outcome.data.load(Relaxed)),
-            status => Err(failure(status, site)),
+        if outcome.status.load(Relaxed) != 0 {
+            not_satisfied(outcome, site)?;
         }
+        compiler_fence(Acquire);
+        Ok(outcome.data.load(Relaxed))
     }
 
     /// Why the thread is blocked.
@@ -248,6 +252,12 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn unblock(&'static self, lock: Locked<'_>, data: usize) {
         self.outcome.atomics().data.store(data, Relaxed);
+        self.release(lock);
+    }
+
+    /// Like [`Self::unblock`], with nothing to hand over.
+    #[inline(always)]
+    pub(crate) fn release(&'static self, lock: Locked<'_>) {
         self.outcome.atomics().status.store(0, Relaxed);
         ready::add(lock, self);
     }

@@ -10,7 +10,9 @@ use crate::lock::Locked;
 /// Asserts that the structure is in order, and returns every thread in it.
 pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
     let rank = |thread: &'static Thread| thread.state(lock).priority.get();
-    let stack = iter::successors(Some(top(lock)), |&thread| thread.state(lock).below.get());
+    let stack = iter::successors(Some(top(lock)), |&thread| {
+        (rank(thread) != super::IDLE_RANK).then(|| thread.state(lock).below.get())
+    });
     let mut threads: Vec<_> = stack.collect();
     assert!(
         threads.is_sorted_by(|above, below| rank(above) > rank(below)),

@@ -111,29 +111,61 @@ impl WorkQueue {
         work: &'static Work,
         site: Site,
     ) -> Result {
-        let waiting = self.thread.waits_for(lock, WaitReason::Work);
-        if !waiting {
-            if self.is_destroyed(lock) {
-                return Err(Error::Destroyed);
-            }
-            kernel::boot(lock);
+        let (state, item) = (self.state(lock), work.item(lock));
+        // A queue that waits is started and empty, and has a maximum unless this is its first item.
+        if !self.thread.waits_for(lock, WaitReason::Work)
+            || item.state.get() != WorkState::Idle
+            || state.max_length.get() == 0
+        {
+            return self.accept_otherwise(lock, work, site);
         }
-        let item = work.item(lock);
-        if item.state.get() != WorkState::Idle {
-            return self.accept_again(lock, work, site);
-        }
-        let now = clock::stamp(lock);
-        item.submitted_at.set(now.ticks);
-        item.queue.set(Some(self));
-        self.append(lock, work);
-        if waiting {
-            self.thread.unblock(lock, 0);
-        }
+        let now = self.take_in(lock, work);
+        self.issue_ticket(lock, work);
+        state.items.start_with(lock, work);
+        state.length.set(1);
+        self.thread.release(lock);
         self.trace_submit(lock, now, work, SubmitResult::Queued, site);
         Ok(())
     }
 
     #[inline(never)]
+    fn accept_otherwise(
+        &'static self,
+        lock: Locked<'_>,
+        work: &'static Work,
+        site: Site,
+    ) -> Result {
+        if self.is_destroyed(lock) {
+            return Err(Error::Destroyed);
+        }
+        kernel::boot(lock);
+        if work.item(lock).state.get() != WorkState::Idle {
+            return self.accept_again(lock, work, site);
+        }
+        let now = self.take_in(lock, work);
+        self.append(lock, work);
+        if self.thread.waits_for(lock, WaitReason::Work) {
+            self.thread.release(lock);
+        }
+        self.trace_submit(lock, now, work, SubmitResult::Queued, site);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_in(&'static self, lock: Locked<'_>, work: &'static Work) -> Stamp {
+        let now = clock::stamp(lock);
+        work.item(lock).submitted_at.set(now.ticks);
+        work.item(lock).queue.set(Some(self));
+        now
+    }
+
+    #[inline(always)]
+    fn issue_ticket(&'static self, lock: Locked<'_>, work: &'static Work) {
+        let (next, item) = (&self.state(lock).next_ticket, work.item(lock));
+        item.state.set(WorkState::Pending);
+        item.ticket.set(next.replace(next.get().wrapping_add(1)));
+    }
+
     fn accept_again(&'static self, lock: Locked<'_>, work: &'static Work, site: Site) -> Result {
         let (item, now) = (work.item(lock), clock::stamp(lock));
         let (traced, result) = match item.state.get() {
@@ -171,10 +203,8 @@ impl WorkQueue {
 
     #[inline(always)]
     fn append(&'static self, lock: Locked<'_>, work: &'static Work) {
-        let (state, item) = (self.state(lock), work.item(lock));
-        item.state.set(WorkState::Pending);
-        item.ticket.set(state.next_ticket.get());
-        state.next_ticket.update(|ticket| ticket.wrapping_add(1));
+        let state = self.state(lock);
+        self.issue_ticket(lock, work);
         state.items.push_back(lock, work);
         state.length.update(|length| length + 1);
         if state.length.get() > state.max_length.get() {

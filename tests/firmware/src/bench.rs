@@ -41,7 +41,9 @@ pub fn attach_trace() {
 pub fn reading() -> u32 {
     let value;
     // SAFETY: it reads the stopwatch's register. As a barrier, it keeps the work between two readings.
-    unsafe { asm!("ldr {}, [{}]", lateout(reg) value, in(reg) STOPWATCH[1], options(nostack, preserves_flags)) };
+    unsafe {
+        asm!("ldr {}, [{}]", lateout(reg) value, in(reg) STOPWATCH[1], options(nostack, preserves_flags))
+    };
     value
 }
 
@@ -59,6 +61,12 @@ pub fn timed<R>(operation: impl FnOnce() -> R) -> (u32, u32) {
     (before, after)
 }
 
+/// In a function of its own, none of the harness can be scheduled between the readings.
+#[inline(never)]
+fn alone(run: &mut impl FnMut() -> (u32, u32)) -> (u32, u32) {
+    run()
+}
+
 fn restart_stopwatch() {
     let [control, value, reload] = STOPWATCH.map(|address| address as *mut u32);
     // SAFETY: nothing else uses this timer.
@@ -74,7 +82,9 @@ fn restart_stopwatch() {
 fn instructions((before, after): (u32, u32)) -> u32 {
     const TICKS_IN_125: u32 = crate::HZ / 125_000;
     // SysTick spends its first tick at zero, before it reloads.
-    let since_start = |value: u32| ((TOP - value + u32::from(cfg!(machine = "microbit"))) * 125).div_ceil(TICKS_IN_125);
+    let since_start = |value: u32| {
+        ((TOP - value + u32::from(cfg!(machine = "microbit"))) * 125).div_ceil(TICKS_IN_125)
+    };
     since_start(after) - since_start(before)
 }
 
@@ -90,7 +100,13 @@ pub struct Row {
 impl Row {
     /// A row whose operation records `events` events each time. The cost of taking two readings is left out.
     pub fn new(name: &'static str, events: u32) -> Self {
-        Self { name, events, overhead: 0, attended: true }.less(|| timed(|| ()))
+        Self {
+            name,
+            events,
+            overhead: 0,
+            attended: true,
+        }
+        .less(|| timed(|| ()))
     }
 
     /// Leaves out what `empty` measures instead.
@@ -98,13 +114,19 @@ impl Row {
         restart_stopwatch();
         crate::spin(1.micros());
         // An interrupt can only add to it.
-        let overhead = (0..3).map(|_| instructions(empty())).min().unwrap();
+        let overhead = (0..3)
+            .map(|_| instructions(alone(&mut &empty)))
+            .min()
+            .unwrap();
         Self { overhead, ..self }
     }
 
     /// Nobody reads the ring, which is full before the first run.
     pub fn unattended(self) -> Self {
-        Self { attended: false, ..self }
+        Self {
+            attended: false,
+            ..self
+        }
     }
 
     /// Measures `run`, which returns two readings. It starts from a sealed trace, as a burst does.
@@ -117,7 +139,7 @@ impl Row {
                 (total, worst) = (0, 0);
                 restart_stopwatch();
             }
-            let cost = instructions(run()) - self.overhead;
+            let cost = instructions(alone(&mut run)) - self.overhead;
             (total, worst) = (total + cost, worst.max(cost));
             bytes += if self.attended { drain(&mut file) } else { 0 };
             crate::clock::spin_turns(GAP_TURNS);
@@ -136,7 +158,10 @@ impl Row {
     #[inline(never)]
     fn close(&self, cx: &Context, mut file: File, [total, worst, bytes]: [u32; 3]) {
         settle(cx, &mut file);
-        println!("row {} {RUNS} {total} {worst} {bytes} {}", self.name, self.events);
+        println!(
+            "row {} {RUNS} {total} {worst} {bytes} {}",
+            self.name, self.events
+        );
     }
 }
 
@@ -153,10 +178,19 @@ fn settle(_: &Context, file: &mut File) {
 #[inline(never)]
 fn drain(file: &mut File) -> u32 {
     let (read, write) = (READ.load(Relaxed), WRITE.load(Relaxed));
-    let end = if write < read { 4 * RING_WORDS as u32 } else { write };
+    let end = if write < read {
+        4 * RING_WORDS as u32
+    } else {
+        write
+    };
     if read != end {
         // SAFETY: the recorder has finished with these bytes, and does not touch them until `READ` moves.
-        let bytes = unsafe { core::slice::from_raw_parts(RING.as_ptr().cast::<u8>().add(read as usize), (end - read) as usize) };
+        let bytes = unsafe {
+            core::slice::from_raw_parts(
+                RING.as_ptr().cast::<u8>().add(read as usize),
+                (end - read) as usize,
+            )
+        };
         file.write_all(bytes).unwrap();
         READ.store(end % (4 * RING_WORDS as u32), Relaxed);
     }

@@ -7,7 +7,14 @@ use crate::{Event, ObjectId};
 impl Recorder<'_> {
     /// Records an event of at most four stored words. With no `now`, it reads the counter.
     #[inline(always)]
-    pub(super) fn record_few<S: Source>(&self, source: S, now: Option<u32>, event: &Event, kind: u32, [a, b, c, d]: [u32; 4]) {
+    pub(super) fn record_few<S: Source>(
+        &self,
+        source: S,
+        now: Option<u32>,
+        event: &Event,
+        kind: u32,
+        [a, b, c, d]: [u32; 4],
+    ) {
         if event.first_kind() >= wire::TIME || d != 0 {
             let now = now.unwrap_or_else(|| source.counter());
             self.record_fields(source, now, kind, &[a, b, c, d]);

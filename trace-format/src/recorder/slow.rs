@@ -42,12 +42,27 @@ impl Recorder<'_> {
         let mut words = [0; MAX_RECORD_WORDS - HEAD_WORDS];
         let body = wire::pack(fields, &mut words);
         let header = wire::header(wire::LONG, 0, kind | (body.len() as u32) << 8);
-        self.append(source, now, kind, fields.first().copied().unwrap_or(0), header, body)
+        self.append(
+            source,
+            now,
+            kind,
+            fields.first().copied().unwrap_or(0),
+            header,
+            body,
+        )
     }
 
     /// Times and writes a record whose first field is `a`.
     #[cfg_attr(thumb2, inline(always))]
-    fn append<S: Source>(&self, source: S, now: u32, kind: u32, a: u32, header: u32, body: &[u32]) -> bool {
+    fn append<S: Source>(
+        &self,
+        source: S,
+        now: u32,
+        kind: u32,
+        a: u32,
+        header: u32,
+        body: &[u32],
+    ) -> bool {
         let request = self.mute_request.load(Ordering::Relaxed);
         if request != self.adopted_request.get() {
             self.adopt_classes(source, now, request);

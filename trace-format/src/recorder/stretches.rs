@@ -341,7 +341,8 @@ impl<'r> Recorder<'r> {
             quiet: now.wrapping_sub(self.head.last.get()),
         }
         .encode();
-        self.head.write_array([first, checksum(self.head.sum.get(), first)], false);
+        self.head
+            .write_array([first, checksum(self.head.sum.get(), first)], false);
         if sealed == Output::Sealed {
             self.stretch.ring_write.set(self.head.offset());
         }

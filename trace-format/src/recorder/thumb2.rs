@@ -30,7 +30,8 @@ impl Operands<'_> {
         Self {
             factor: CHECKSUM_FACTOR,
             cost_of_two_words: cost(2),
-            counter: Cell::new(&STOPPED), parked: Cell::new([0; 4]),
+            counter: Cell::new(&STOPPED),
+            parked: Cell::new([0; 4]),
         }
     }
 }
@@ -47,7 +48,14 @@ mod role {
 impl Recorder<'_> {
     /// Records an event of at most four stored words. With no `now`, it reads the counter.
     #[inline(always)]
-    pub(super) fn record_few<S: Source>(&self, source: S, now: Option<u32>, event: &Event, kind: u32, fields: [u32; 4]) {
+    pub(super) fn record_few<S: Source>(
+        &self,
+        source: S,
+        now: Option<u32>,
+        event: &Event,
+        kind: u32,
+        fields: [u32; 4],
+    ) {
         let [a, b, c, d] = fields;
         let is_long = match event.first_kind() {
             ..wire::FIRST_TWO_WORD_KIND => a >> FIELD_BITS != 0,
@@ -59,23 +67,41 @@ impl Recorder<'_> {
             self.head.operands.parked.set(fields);
             return self.record_parked(source, now.unwrap_or_else(|| source.counter()), kind);
         }
-        let now = now.or_else(|| source.counter_register().is_none().then(|| source.counter()));
+        let now = now.or_else(|| {
+            source
+                .counter_register()
+                .is_none()
+                .then(|| source.counter())
+        });
         let (first, unused) = (wire::header(kind, 0, a), MaybeUninit::uninit());
         match *event {
             Event::Switch { .. } => self.call::<S, 1, { role::SWITCH }>(now, first, unused),
-            Event::IsrEnter { .. } => self.call::<S, 1, { role::ENTER }>(now, first, MaybeUninit::new(a)),
+            Event::IsrEnter { .. } => {
+                self.call::<S, 1, { role::ENTER }>(now, first, MaybeUninit::new(a))
+            }
             Event::IsrExit { .. } => {
                 let exception = if a < ObjectId::FIRST_OBJECT { a } else { 0 };
                 self.call::<S, 1, { role::EXIT }>(now, first, MaybeUninit::new(exception));
             }
-            _ if event.first_kind() < wire::FIRST_TWO_WORD_KIND => self.call::<S, 1, { role::RAISED }>(now, first, unused),
-            _ => self.call::<S, 2, { role::RAISED }>(now, first, MaybeUninit::new(b | c << FIELD_BITS)),
+            _ if event.first_kind() < wire::FIRST_TWO_WORD_KIND => {
+                self.call::<S, 1, { role::RAISED }>(now, first, unused)
+            }
+            _ => self.call::<S, 2, { role::RAISED }>(
+                now,
+                first,
+                MaybeUninit::new(b | c << FIELD_BITS),
+            ),
         }
     }
 
     /// `first` lacks its delta. For an entry or an exit, `second` is the exception that runs next.
     #[inline(always)]
-    fn call<S: Source, const WORDS: usize, const ROLE: u8>(&self, now: Option<u32>, first: u32, second: MaybeUninit<u32>) {
+    fn call<S: Source, const WORDS: usize, const ROLE: u8>(
+        &self,
+        now: Option<u32>,
+        first: u32,
+        second: MaybeUninit<u32>,
+    ) {
         match now {
             Some(now) => write::<S, WORDS, ROLE, false>(first, second, self, MaybeUninit::new(now)),
             None => write::<S, WORDS, ROLE, true>(first, second, self, MaybeUninit::uninit()),

@@ -41,7 +41,11 @@ pub(crate) fn unmask_in_handler() {
 }
 
 /// Hides that an address is a constant, which the compiler would build again for each use.
-#[allow(clippy::pointers_in_nomem_asm_block, unused_mut, reason = "nothing follows the pointer")]
+#[allow(
+    clippy::pointers_in_nomem_asm_block,
+    unused_mut,
+    reason = "nothing follows the pointer"
+)]
 #[inline(always)]
 pub(crate) fn keep_in_register<T>(it: &T) -> &T {
     let mut address = core::ptr::from_ref(it);
@@ -83,8 +87,16 @@ pub(crate) fn priority_mask() -> u32 {
 
 #[inline(always)]
 pub(crate) fn request_switch() {
+    #[cfg(emb_baseline)]
     // SAFETY: the register exists on every Cortex-M, and zeros in its other bits do nothing.
-    unsafe { ICSR.write_volatile(PEND_SWITCH) };
+    unsafe {
+        ICSR.write_volatile(PEND_SWITCH)
+    };
+    #[cfg(not(emb_baseline))]
+    // SAFETY: it is the same store. This way its address takes one instruction to build, not two.
+    unsafe {
+        asm!("str {}, [{}, #0xd04]", in(reg) PEND_SWITCH, in(reg) 0xe000_e000_u32, options(nostack, preserves_flags));
+    }
 }
 
 /// Makes sure that a switch which was asked for, and is not masked, comes before the next instruction.

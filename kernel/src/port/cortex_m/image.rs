@@ -59,9 +59,30 @@ pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
     (bytes >> shift) as u32
 }
 
-#[inline(always)]
-pub(crate) fn site_id(location: &'static Location<'static>, base: *const ()) -> u32 {
-    units_above(base, ptr::from_ref(location).addr(), SiteId::SHIFT)
+/// A location, or else the base of their ids. So "none" has id zero with no test for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(*const Location<'static>);
+
+// SAFETY: it stands for a reference to a constant.
+unsafe impl Send for Line {}
+
+impl Line {
+    pub(crate) const NONE: Self = Self(pointer(Pointer::SiteBase).cast());
+
+    #[inline(always)]
+    pub(crate) fn at(location: &'static Location<'static>) -> Self {
+        Self(location)
+    }
+
+    pub(crate) fn location(self) -> Option<&'static Location<'static>> {
+        // SAFETY: any other value came from a static reference.
+        (self.0 != Self::NONE.0).then(|| unsafe { &*self.0 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(self, base: *const ()) -> u32 {
+        units_above(base, self.0.addr(), SiteId::SHIFT)
+    }
 }
 
 #[inline(always)]

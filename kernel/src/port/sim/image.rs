@@ -56,8 +56,24 @@ pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
     (address.wrapping_sub(base.addr()) >> shift) as u32
 }
 
-pub(crate) fn site_id(location: &'static Location<'static>, _: *const ()) -> u32 {
-    names::site_id(location)
+/// A location, if there is one.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(Option<&'static Location<'static>>);
+
+impl Line {
+    pub(crate) const NONE: Self = Self(None);
+
+    pub(crate) fn at(location: &'static Location<'static>) -> Self {
+        Self(Some(location))
+    }
+
+    pub(crate) fn location(self) -> Option<&'static Location<'static>> {
+        self.0
+    }
+
+    pub(crate) fn id(self, _: *const ()) -> u32 {
+        self.0.map_or(0, names::site_id)
+    }
 }
 
 pub(crate) fn label_id(label: &'static Label, _: *const ()) -> u32 {

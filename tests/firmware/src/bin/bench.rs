@@ -56,13 +56,19 @@ fn event_c(item: &'static Work, queue: &'static WorkQueue, latency: u32, (): ())
 
 /// Measures `event`, less the same call to a function that does nothing. The compiler can see
 /// neither the function nor its arguments.
-fn event_row<A: Copy, B: Copy, C: Copy, D: Copy>(cx: &Context, row: Row, event: fn(A, B, C, D), with: (A, B, C, D)) {
+fn event_row<A: Copy, B: Copy, C: Copy, D: Copy>(
+    cx: &Context,
+    row: Row,
+    event: fn(A, B, C, D),
+    with: (A, B, C, D),
+) {
     #[inline(never)]
     fn call<A, B, C, D>(event: fn(A, B, C, D), (a, b, c, d): (A, B, C, D)) -> (u32, u32) {
         timed(|| event(a, b, c, d))
     }
     let time = |event| call(black_box(event), black_box(with));
-    row.less(|| time(|_, _, _, _| ())).measure(cx, || time(event));
+    row.less(|| time(|_, _, _, _| ()))
+        .measure(cx, || time(event));
 }
 
 fn events(cx: &Context) {
@@ -70,8 +76,18 @@ fn events(cx: &Context) {
     let set = (&WOKEN, FIFTH, true, Location::caller());
     event_row(cx, Row::new("event_a", 1), event_a, (label, (), (), ()));
     event_row(cx, Row::new("event_b", 1), event_b, set);
-    event_row(cx, Row::new("event_c", 1), event_c, (&WORK, &SYSTEM_QUEUE, 1500, ()));
-    event_row(cx, Row::new("event_b_unattended", 1).unattended(), event_b, set);
+    event_row(
+        cx,
+        Row::new("event_c", 1),
+        event_c,
+        (&WORK, &SYSTEM_QUEUE, 1500, ()),
+    );
+    event_row(
+        cx,
+        Row::new("event_b_unattended", 1).unattended(),
+        event_b,
+        set,
+    );
 }
 
 /// From the store that pends `line` to the reading that the woken code takes.
@@ -117,17 +133,23 @@ fn main() -> ! {
     interrupt::UART0.enable();
     interrupt::SPI0.enable();
     let peers: [(&'static Thread, fn(&Context)); 3] = [
-        (&NOTIFY_PEER, |cx| loop {
-            let _ = cx.wait_any(SIGNAL, Forever);
-            let _ = MAIN.notify(SIGNAL);
+        (&NOTIFY_PEER, |cx| {
+            loop {
+                let _ = cx.wait_any(SIGNAL, Forever);
+                let _ = MAIN.notify(SIGNAL);
+            }
         }),
-        (&SEMAPHORE_PEER, |cx| loop {
-            let _ = PING.take(cx, Forever);
-            let _ = PONG.give();
+        (&SEMAPHORE_PEER, |cx| {
+            loop {
+                let _ = PING.take(cx, Forever);
+                let _ = PONG.give();
+            }
         }),
-        (&WOKEN, |cx| loop {
-            let _ = cx.wait_any(SIGNAL, Forever);
-            ARRIVED.store(reading(), Relaxed);
+        (&WOKEN, |cx| {
+            loop {
+                let _ = cx.wait_any(SIGNAL, Forever);
+                ARRIVED.store(reading(), Relaxed);
+            }
         }),
     ];
     for ((thread, entry), stack) in peers.into_iter().zip(&STACKS) {
