@@ -50,6 +50,10 @@ struct Core {
 }
 
 impl Source for &Core {
+    fn counter(self) -> u32 {
+        self.ticks.get() as u32
+    }
+
     fn time(self, _: u32) -> u64 {
         self.ticks.get()
     }
@@ -101,7 +105,7 @@ impl Script {
             simulated: false,
         };
         let recorder = Recorder::new();
-        recorder.start(identity, &memory.spill);
+        recorder.start(&Core::default(), identity, &memory.spill);
         let ring = Ring::new(&memory.words, &memory.write, &memory.read);
         recorder.attach(0, ring.unwrap());
         recorder.set_classes(classes);
@@ -159,16 +163,13 @@ impl Script {
         if let Event::IsrEnter { exception } = event {
             self.core.exception.set(exception.0);
         }
-        let recorded = self.recorder.record(&self.core, self.counter(), event);
+        self.recorder.record(&self.core, self.counter(), event);
         match event {
             Event::IsrExit { resumed } => self.core.exception.set(resumed.0),
             Event::Switch { thread } => self.core.thread.set(thread),
             Event::QueueIdle { next }
             | Event::WorkEndIdle { next }
-            | Event::NotifyBlock { next, .. } => match recorded {
-                true => self.core.thread.set(next),
-                false => _ = self.switch(next),
-            },
+            | Event::NotifyBlock { next, .. } => self.core.thread.set(next),
             _ => {}
         }
         self.drain()

@@ -6,8 +6,12 @@ const INTERRUPTS: [&str; 7] = ["TIMER", "UART0", "SPI0", "ADC", "DMA", "GPIO", "
 
 fn main() {
     let target = env::var("TARGET").expect("cargo sets TARGET");
+    // The benchmarks run Cortex-M0 code on the M3, which executes the same instructions and has more RAM.
+    println!("cargo::rerun-if-env-changed=ON_AN385");
     let (machine, flash, ram) = match target.split('-').next() {
-        Some("thumbv6m") => ("microbit", "0, LENGTH = 256K", "0x20000000, LENGTH = 16K"),
+        Some("thumbv6m") if env::var_os("ON_AN385").is_none() => {
+            ("microbit", "0, LENGTH = 256K", "0x20000000, LENGTH = 16K")
+        }
         Some("thumbv8m.main") => (
             "an505",
             "0x10000000, LENGTH = 4M",

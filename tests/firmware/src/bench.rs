@@ -1,12 +1,13 @@
-//! Counts instructions under `-icount shift=6`, and keeps the trace of each measurement.
+//! Counts instructions on mps2-an385 under `-icount shift=6`, and keeps the trace of each measurement.
 //!
 //! Each row prints `row NAME RUNS TOTAL WORST BYTES EVENTS`, and leaves its trace in `NAME.trace`.
 //! `EVENTS` is how many one run must have recorded.
 
 use core::arch::asm;
+use core::hint::black_box;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use emb::prelude::*;
+use emb::time::TimeUnits as _;
 use semihosting::fs::File;
 use semihosting::io::Write as _;
 
@@ -14,21 +15,17 @@ use crate::println;
 
 /// How often a row's operation runs.
 pub const RUNS: u32 = 1000;
-/// Instructions from the end of one run to the start of the next, which puts events 500 to 900 ticks apart.
-const GAP_TURNS: u32 = 150;
+/// The pause between two runs, which puts events 500 to 900 ticks apart.
+const GAP_TURNS: u32 = 130;
 const RING_WORDS: usize = 1024;
 
 static RING: [AtomicU32; RING_WORDS] = [const { AtomicU32::new(0) }; _];
 static WRITE: AtomicU32 = AtomicU32::new(0);
 static READ: AtomicU32 = AtomicU32::new(0);
 
-/// A down-counter: its control, value and reload registers. The microbit has only SysTick to spare.
-const STOPWATCH: [usize; 3] = if cfg!(machine = "microbit") {
-    [0xe000_e010, 0xe000_e018, 0xe000_e014]
-} else {
-    [0x4000_0000, 0x4000_0004, 0x4000_0008]
-};
-const TOP: u32 = 0xff_ffff;
+/// CMSDK timer 0, which counts down: its control, value and reload registers.
+const STOPWATCH: [usize; 3] = [0x4000_0000, 0x4000_0004, 0x4000_0008];
+const TOP: u32 = u32::MAX;
 
 /// Gives the kernel a trace ring of the default size, which [`Row`] empties as a probe would.
 pub fn attach_trace() {
@@ -74,24 +71,27 @@ fn restart_stopwatch() {
         control.write_volatile(0);
         reload.write_volatile(TOP);
         value.write_volatile(TOP);
-        control.write_volatile(if cfg!(machine = "microbit") { 5 } else { 1 });
+        control.write_volatile(1);
     }
 }
 
-/// A tick is shorter than an instruction and both start together, so this is exact.
+/// Five instructions take eight ticks, and both start together, so this is exact.
 fn instructions((before, after): (u32, u32)) -> u32 {
-    const TICKS_IN_125: u32 = crate::HZ / 125_000;
-    // SysTick spends its first tick at zero, before it reloads.
-    let since_start = |value: u32| {
-        ((TOP - value + u32::from(cfg!(machine = "microbit"))) * 125).div_ceil(TICKS_IN_125)
-    };
+    let since_start = |value: u32| ((TOP - value) * 5).div_ceil(8);
     since_start(after) - since_start(before)
+}
+
+/// Prints a row that must read exactly ten.
+pub fn calibrate() {
+    // SAFETY: they do nothing.
+    Row::new("ten_nops", 0).measure(|| timed(|| unsafe { asm!(".rept 10", "nop", ".endr") }));
 }
 
 /// One measurement.
 #[derive(Clone, Copy)]
 pub struct Row {
     name: &'static str,
+    suffix: &'static str,
     events: u32,
     overhead: u32,
     attended: bool,
@@ -102,6 +102,7 @@ impl Row {
     pub fn new(name: &'static str, events: u32) -> Self {
         Self {
             name,
+            suffix: "",
             events,
             overhead: 0,
             attended: true,
@@ -121,6 +122,11 @@ impl Row {
         Self { overhead, ..self }
     }
 
+    /// Tells this row from another of the same operation.
+    pub fn suffixed(self, suffix: &'static str) -> Self {
+        Self { suffix, ..self }
+    }
+
     /// Nobody reads the ring, which is full before the first run.
     pub fn unattended(self) -> Self {
         Self {
@@ -131,8 +137,8 @@ impl Row {
 
     /// Measures `run`, which returns two readings. It starts from a sealed trace, as a burst does.
     #[inline(always)]
-    pub fn measure(self, cx: &Context, mut run: impl FnMut() -> (u32, u32)) {
-        let mut file = self.open(cx);
+    pub fn measure(self, mut run: impl FnMut() -> (u32, u32)) {
+        let mut file = self.open();
         let (mut total, mut worst, mut bytes) = (0, 0, 0);
         for turn in 0..if self.attended { RUNS } else { 2 * RUNS } {
             if turn % RUNS == 0 {
@@ -144,29 +150,49 @@ impl Row {
             bytes += if self.attended { drain(&mut file) } else { 0 };
             crate::clock::spin_turns(GAP_TURNS);
         }
-        self.close(cx, file, [total, worst, bytes]);
+        self.close(file, [total, worst, bytes]);
+    }
+
+    /// Measures `event`, less the same call to a function that does nothing. The compiler can see
+    /// neither the function nor its arguments. `after` runs after each call, and is not counted.
+    pub fn measure_call<A: Copy, B: Copy, C: Copy, D: Copy>(
+        self,
+        event: fn(A, B, C, D),
+        with: (A, B, C, D),
+        after: fn(),
+    ) {
+        #[inline(never)]
+        fn call<A, B, C, D>(event: fn(A, B, C, D), (a, b, c, d): (A, B, C, D)) -> (u32, u32) {
+            timed(|| event(a, b, c, d))
+        }
+        let time = |event| call(black_box(event), black_box(with));
+        self.less(|| time(|_, _, _, _| ())).measure(|| {
+            let readings = time(event);
+            after();
+            readings
+        });
     }
 
     #[inline(never)]
-    fn open(&self, cx: &Context) -> File {
+    fn open(&self) -> File {
         let mut path = [0; 64];
-        write!(&mut path[..], "{}.trace", self.name).unwrap();
-        settle(cx, &mut File::create(c"setup.trace").unwrap());
+        write!(&mut path[..], "{}{}.trace", self.name, self.suffix).unwrap();
+        settle(&mut File::create(c"setup.trace").unwrap());
         File::create(core::ffi::CStr::from_bytes_until_nul(&path).unwrap()).unwrap()
     }
 
     #[inline(never)]
-    fn close(&self, cx: &Context, mut file: File, [total, worst, bytes]: [u32; 3]) {
-        settle(cx, &mut file);
+    fn close(&self, mut file: File, [total, worst, bytes]: [u32; 3]) {
+        settle(&mut file);
         println!(
-            "row {} {RUNS} {total} {worst} {bytes} {}",
-            self.name, self.events
+            "row {}{} {RUNS} {total} {worst} {bytes} {}",
+            self.name, self.suffix, self.events
         );
     }
 }
 
 /// Reads the trace until the kernel has sealed it and has nothing more to say. It must raise no event.
-fn settle(_: &Context, file: &mut File) {
+fn settle(file: &mut File) {
     const QUIET_MILLISECONDS: u32 = 120;
     let mut quiet = 0;
     while cfg!(feature = "trace") && quiet < QUIET_MILLISECONDS {

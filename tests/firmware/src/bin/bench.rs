@@ -2,13 +2,12 @@
 #![no_std]
 #![no_main]
 
-use core::hint::black_box;
 use core::panic::Location;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb::prelude::*;
 use emb::trace::{Label, Span, benchmark};
-use emb_firmware::bench::{Row, attach_trace, reading, timed};
+use emb_firmware::bench::{Row, attach_trace, calibrate, reading, timed};
 use emb_firmware::{exit, interrupt};
 
 #[cfg(not(feature = "systick"))]
@@ -54,40 +53,14 @@ fn event_c(item: &'static Work, queue: &'static WorkQueue, latency: u32, (): ())
     benchmark::work_start(item, queue, latency);
 }
 
-/// Measures `event`, less the same call to a function that does nothing. The compiler can see
-/// neither the function nor its arguments.
-fn event_row<A: Copy, B: Copy, C: Copy, D: Copy>(
-    cx: &Context,
-    row: Row,
-    event: fn(A, B, C, D),
-    with: (A, B, C, D),
-) {
-    #[inline(never)]
-    fn call<A, B, C, D>(event: fn(A, B, C, D), (a, b, c, d): (A, B, C, D)) -> (u32, u32) {
-        timed(|| event(a, b, c, d))
-    }
-    let time = |event| call(black_box(event), black_box(with));
-    row.less(|| time(|_, _, _, _| ()))
-        .measure(cx, || time(event));
-}
-
-fn events(cx: &Context) {
+fn events() {
     let label: &'static Label = emb::__label!("a");
     let set = (&WOKEN, FIFTH, true, Location::caller());
-    event_row(cx, Row::new("event_a", 1), event_a, (label, (), (), ()));
-    event_row(cx, Row::new("event_b", 1), event_b, set);
-    event_row(
-        cx,
-        Row::new("event_c", 1),
-        event_c,
-        (&WORK, &SYSTEM_QUEUE, 1500, ()),
-    );
-    event_row(
-        cx,
-        Row::new("event_b_unattended", 1).unattended(),
-        event_b,
-        set,
-    );
+    let row = |name| Row::new(name, 1);
+    row("event_a").measure_call(event_a, (label, (), (), ()), || ());
+    row("event_b").measure_call(event_b, set, || ());
+    row("event_c").measure_call(event_c, (&WORK, &SYSTEM_QUEUE, 1500, ()), || ());
+    (row("event_b_unattended").unattended()).measure_call(event_b, set, || ());
 }
 
 /// From the store that pends `line` to the reading that the woken code takes.
@@ -103,27 +76,24 @@ fn latency(line: interrupt) -> (u32, u32) {
 }
 
 fn rows(cx: &Context) {
-    Row::new("ten_nops", 0).measure(cx, || {
-        // SAFETY: they do nothing.
-        timed(|| unsafe { core::arch::asm!(".rept 10", "nop", ".endr") })
-    });
+    calibrate();
     if cfg!(feature = "trace") {
-        events(cx);
+        events();
     }
-    Row::new("notify_pingpong", 5).measure(cx, || {
+    Row::new("notify_pingpong", 5).measure(|| {
         timed(|| {
             let _ = NOTIFY_PEER.notify(SIGNAL);
             cx.wait_any(SIGNAL, Forever)
         })
     });
-    Row::new("sem_pingpong", 6).measure(cx, || {
+    Row::new("sem_pingpong", 6).measure(|| {
         timed(|| {
             let _ = PING.give();
             PONG.take(cx, Forever)
         })
     });
-    Row::new("isr_to_thread", 5).measure(cx, || latency(interrupt::UART0));
-    Row::new("isr_to_work", 6).measure(cx, || latency(interrupt::SPI0));
+    Row::new("isr_to_thread", 4).measure(|| latency(interrupt::UART0));
+    Row::new("isr_to_work", 5).measure(|| latency(interrupt::SPI0));
     exit(0);
 }
 
