@@ -1,5 +1,6 @@
 //! embtop as its users run it.
 
+mod board;
 mod command;
 mod keys;
 mod support;
