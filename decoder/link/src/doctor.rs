@@ -1,19 +1,22 @@
 //! Checks a set-up from the probe to the trace, and says what to change.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use emb_decoder::elf::Elf;
 use emb_decoder::input::Input;
 use emb_decoder::memory::{Memory, MemoryError};
-use emb_decoder::symbols::Symbols;
-use emb_trace_format::Sync;
+use emb_decoder::model::ClockFault;
+use emb_decoder::session::Session;
+use emb_decoder::symbols::{NoSymbols, Symbols};
 use emb_trace_format::descriptor::Pointer;
-use emb_trace_format::stretch::MAGIC;
 
 use crate::rtt::TraceRing;
 use crate::{Condition, LinkArgs, LinkError, Live, ProbeArgs, Source, Startup, Watcher};
 
+/// The longest that a slow probe may take over the first snapshot and the backlog.
+const JOIN: Duration = Duration::from_secs(20);
 /// How long the trace is watched.
 const WATCH: Duration = Duration::from_secs(2);
 /// The first of that is left out of rates, since what arrives then may be old.
@@ -173,7 +176,7 @@ fn check_link(
         passive => passive,
     };
     let live = Live::start(source, &mut |_| {}).map_err(|error| Check::fail("link", error))?;
-    let seen = watch(&live);
+    let seen = watch(&live, !arguments.is_passive());
     let condition = live.status().condition;
     if !condition.is_healthy() {
         return Err(Check::new(
@@ -184,11 +187,8 @@ fn check_link(
         ));
     }
 
-    let running = seen
-        .syncs
-        .last()
-        .map(|sync| sync.build_id)
-        .or(seen.build_id);
+    let (boot, health) = (seen.session.model().boot(), seen.session.model().health());
+    let running = (health.boots > 0).then_some(boot.build_id);
     checks.push(match (running, elf.and_then(Symbols::build_id)) {
         (Some(running), Some(built)) if running != built => {
             let finding =
@@ -210,7 +210,7 @@ fn check_link(
             "This needs the ELF and some trace.",
         ),
     });
-    let ring_bytes = seen.syncs.last().map(|sync| sync.ring_bytes);
+    let ring_bytes = Some(boot.ring_bytes).filter(|&bytes| bytes > 0);
     checks.push(
         match ring_bytes.filter(|_| condition == Condition::Flowing) {
             Some(bytes) => {
@@ -219,11 +219,16 @@ fn check_link(
             None => Check::pass("trace", "connected; the firmware is quiet"),
         },
     );
-    checks.push(check_clock(&seen.times));
+    checks.push(match health.clock_fault {
+        Some(ClockFault::Stopped) => stopped_clock(),
+        _ => check_clock(&seen.times),
+    });
     checks.push(check_bandwidth(
         seen.live_bytes as f64 / (WATCH - SETTLE).as_secs_f64(),
         capacity,
-        live.status().fullness,
+        (health.overflows > 0)
+            .then_some(1.0)
+            .or(live.status().fullness),
     ));
     Ok(())
 }
@@ -251,56 +256,62 @@ fn measure_capacity(memory: &mut dyn Memory, elf: &Elf) -> Result<Option<f64>, M
     ))
 }
 
-#[derive(Default)]
 struct Seen {
-    syncs: Vec<Sync>,
-    build_id: Option<u32>,
+    session: Session,
     /// The host's time and the target's, in seconds.
     times: Vec<(f64, f64)>,
     live_bytes: usize,
 }
 
-fn watch(live: &Live) -> Seen {
-    const SYNC_BYTES: usize = Sync::WORDS * 4;
-    let (mut seen, mut bytes, start) = (Seen::default(), Vec::new(), Instant::now());
-    while let Some(left) = WATCH.checked_sub(start.elapsed()) {
-        let input = live.recv_timeout(left);
-        let is_settled = start.elapsed() > SETTLE;
-        let time = match input {
-            Some(Input::Snapshot(snapshot)) => {
-                seen.build_id = Some(snapshot.build_id);
-                Some((snapshot.time, snapshot.hz))
-            }
-            Some(Input::Trace(chunk)) => {
-                seen.live_bytes += if is_settled { chunk.len() } else { 0 };
-                bytes.extend(chunk);
-                let starts = bytes
-                    .windows(SYNC_BYTES)
-                    .filter(|at| at.starts_with(&MAGIC));
-                let newest = starts.rev().find_map(|at| {
-                    Sync::decode(&std::array::from_fn(|index| {
-                        u32::from_le_bytes(at.as_chunks().0[index])
-                    }))
-                    .ok()
-                });
-                bytes.drain(..bytes.len().saturating_sub(SYNC_BYTES - 1));
-                seen.syncs.extend(newest);
-                newest.map(|sync| (sync.time, sync.hz))
-            }
-            Some(Input::Reset | Input::Attached(_) | Input::Resumed) => {
-                seen.times.clear();
-                None
-            }
-            _ => None,
+/// Watches the present. A link that tells when its backlog ends is first given time to get there.
+fn watch(live: &Live, marks_backlog: bool) -> Seen {
+    let mut seen = Seen {
+        session: Session::new(Arc::new(NoSymbols)),
+        times: Vec::new(),
+        live_bytes: 0,
+    };
+    let start = Instant::now();
+    while marks_backlog && start.elapsed() < JOIN && live.status().condition.is_healthy() {
+        let Some(input) = live.recv_timeout(SETTLE) else {
+            continue;
         };
-        if let Some((ticks, hz)) = time.filter(|_| is_settled) {
-            seen.times.push((
-                start.elapsed().as_secs_f64(),
-                ticks as f64 / f64::from(hz.max(1)),
-            ));
+        seen.session.feed(&input, &mut ());
+        if input == Input::EndOfBacklog {
+            break;
+        }
+    }
+
+    let start = Instant::now();
+    while let Some(left) = WATCH.checked_sub(start.elapsed()) {
+        let Some(input) = live.recv_timeout(left) else {
+            continue;
+        };
+        let before = seen.session.model().now();
+        seen.session.feed(&input, &mut ());
+        let now = seen.session.model().now();
+        match input {
+            Input::Reset | Input::Attached(_) | Input::Resumed => seen.times.clear(),
+            _ if start.elapsed() < SETTLE => {}
+            Input::Trace(bytes) => {
+                seen.live_bytes += bytes.len();
+                if now != before {
+                    seen.times
+                        .push((start.elapsed().as_secs_f64(), now as f64 / 1e9));
+                }
+            }
+            Input::Snapshot(snapshot) => {
+                let time = snapshot.time as f64 / f64::from(snapshot.hz.max(1));
+                seen.times.push((start.elapsed().as_secs_f64(), time));
+            }
+            _ => {}
         }
     }
     seen
+}
+
+fn stopped_clock() -> Check {
+    let advice = "Enable its counter, and choose one that runs in sleep.";
+    Check::new("clock", Verdict::Failed, "has stopped", advice)
 }
 
 fn check_clock(times: &[(f64, f64)]) -> Check {
@@ -318,12 +329,7 @@ fn check_clock(times: &[(f64, f64)]) -> Check {
     let finding = format!("runs at {ratio:.2} times its declared rate");
     match ratio {
         _ if (ratio - 1.0).abs() <= CLOCK_TOLERANCE => Check::pass("clock", finding),
-        ..0.001 => Check::new(
-            "clock",
-            Verdict::Failed,
-            "has stopped",
-            "Enable its counter, and choose one that runs in sleep.",
-        ),
+        ..0.001 => stopped_clock(),
         _ => Check::new(
             "clock",
             Verdict::Failed,

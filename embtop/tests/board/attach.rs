@@ -27,7 +27,7 @@ fn a_stuck_queue_that_sends_nothing_is_right_at_once() {
     let ThreadState::Blocked(wait) = seen.model.queues().next().unwrap().1.state else {
         panic!("the queue's thread is not blocked");
     };
-    assert_eq!(seen.model[wait.object.unwrap()].name, "GATE");
+    assert_eq!(seen.model[wait.object.unwrap()].name, "puppet::GATE");
     watch.until("time to pass with no event", |later| {
         later.model.now() > seen.model.now()
     });
@@ -141,7 +141,7 @@ fn gdb_shares_the_probe_while_the_trace_goes_on() {
     });
     let commands = [
         &format!("target remote {}", address.unwrap()),
-        "x/wd &PUPPET_STEPS",
+        &format!("x/wd {}", puppet.image.address_of("PUPPET_STEPS").unwrap()),
         "detach",
     ];
     let mut gdb = Command::new("gdb-multiarch");

@@ -149,6 +149,11 @@ impl Watch {
     }
 }
 
+/// A name without its module.
+fn short(name: &str) -> &str {
+    name.rsplit_once("::").map_or(name, |(_, name)| name)
+}
+
 /// What a capture tells, in order.
 #[derive(Default)]
 pub struct Story {
@@ -180,7 +185,7 @@ impl Observer for Story {
 
     fn started(&mut self, model: &Model, started: &Started) {
         self.starts
-            .push((model[started.item].name.clone(), started.latency));
+            .push((short(&model[started.item].name).into(), started.latency));
     }
 }
 
@@ -202,7 +207,7 @@ impl Seen {
     /// The running item and the pending ones, if all of the only queue is known.
     pub fn queue(&self) -> Option<(Option<&str>, Vec<&str>)> {
         let queue = &self.model.queues().next()?.1.queue;
-        let name = |item| self.model.items()[item].name.as_str();
+        let name = |item| short(&self.model.items()[item].name);
         let pending: Vec<_> = queue.pending().map(|entry| name(entry.item)).collect();
         let running = queue.running?.map(|running| name(running.item));
         (queue.length()? as usize == pending.len()).then_some((running, pending))
@@ -223,7 +228,7 @@ impl Seen {
     #[track_caller]
     pub fn assert_whole(&self, boots: &[u32]) {
         let expected: Vec<Vec<u32>> = boots.iter().map(|&steps| (0..steps).collect()).collect();
-        assert_eq!(self.story.steps, expected);
+        assert_eq!(self.story.steps, expected, "{:?}", self.health());
         assert_eq!(self.health().lost, 0, "{:?}", self.health());
         self.assert_undamaged();
     }

@@ -87,11 +87,16 @@ fn uart_is_recorded_whole_and_who_names_each_setter_with_no_elf() {
     let report = who.report(&model);
     for (bit, context, via, code) in [
         ("RX_ERROR", "UART0", None, "APP.notify(RX_ERROR)"),
-        ("COMMAND", "DRIVER.rx_work", None, "APP.notify(COMMAND)"),
+        (
+            "COMMAND",
+            "uart::DRIVER.rx_work",
+            None,
+            "APP.notify(COMMAND)",
+        ),
         (
             "FRAME_READY",
-            "DRIVER.rx_work",
-            Some("DRIVER.frames"),
+            "uart::DRIVER.rx_work",
+            Some("uart::DRIVER.frames"),
             "frames.give()",
         ),
     ] {

@@ -43,7 +43,7 @@ fn each_usual_mistake_gets_a_cause_and_a_next_step() {
     let gone = format!("20b7:9db1:unix:{}", socket.display());
     for (elf, chip, probe, cause, next_step) in [
         (&missing, "Cortex-M3", &*gone, "missing.elf", "path"),
-        (&foreign, "Cortex-M3", &gone, "descriptor", "emb"),
+        (&foreign, "Cortex-M3", &gone, SYMBOL, "pass firmware"),
         (
             &elf,
             "nRF52480_xxAA",

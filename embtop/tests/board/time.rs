@@ -98,7 +98,7 @@ fn a_stopped_clock_is_reported_and_gives_no_zero_latency() {
     let mut watch = Watch::of(&puppet);
     puppet
         .board
-        .write(PRESCALER, &u32::MAX.to_le_bytes())
+        .write(PRESCALER, &(1u32 << 31).to_le_bytes())
         .unwrap();
     puppet.order(Order::Steps(100)).unwrap();
     watch.until("a clock fault", |seen| {

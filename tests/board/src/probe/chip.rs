@@ -45,7 +45,7 @@ impl Chip {
         }
     }
 
-    /// Reads words within one 1 KiB page. None come back from an address that is not mapped.
+    /// Reads words within one page. None come back from an address that is not mapped.
     pub(super) fn read(&mut self, address: u32, count: usize) -> Result<Vec<u32>> {
         if !self.machine.is_mapped(address) {
             return Ok(Vec::new());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Activity, Log};
 use crate::Machine;
@@ -203,6 +203,7 @@ impl Core {
             State::Halted if asks(C_HALT) => {}
             State::Halted if asks(C_STEP) => {
                 log.record(Activity::Stepped);
+                self.wake()?;
                 self.stub()?.request("s")?;
                 self.enter_debug_state(HALTED);
             }
@@ -325,13 +326,38 @@ impl Core {
         Ok(value)
     }
 
+    /// A halt ends a real core's WFI, but QEMU's sleeps on and would never finish a step. A pending
+    /// PendSV wakes it, and a step does not take interrupts.
+    fn wake(&mut self) -> Result<()> {
+        const ICSR: u32 = 0xE000_ED04;
+        const SET_PENDSV: u32 = 1 << 28;
+        const CLEAR_PENDSV: u32 = 1 << 27;
+        const WFI: [u8; 2] = [0x30, 0xBF];
+        const NOP: [u16; 2] = [0xBF00; 2];
+        let before = self.word(PC)?.wrapping_sub(2);
+        let follows_wfi = self.machine.is_mapped(before) && self.bus.read(before, 2)? == WFI;
+        if follows_wfi && self.bus.read_word(ICSR)? & SET_PENDSV == 0 {
+            ensure!(self.word(XPSR)? & 0x1FF == 0, "cannot wake a handler");
+            self.bus.write(ICSR, &SET_PENDSV.to_le_bytes())?;
+            self.execute(NOP, 0)?;
+            self.bus.write(ICSR, &CLEAR_PENDSV.to_le_bytes())?;
+        }
+        Ok(())
+    }
+
     /// The stub does not show the special registers, so the core itself runs an MRS or an MSR.
     fn access_special(&mut self, number: u16, written: Option<u32>) -> Result<u32> {
-        const THUMB_ONLY: u32 = 1 << 24;
         let instruction = match written {
             Some(_) => [0xF380, 0x8800 | number],
             None => [0xF3EF, 0x8000 | number],
         };
+        self.wake()?;
+        self.execute(instruction, written.unwrap_or(0))
+    }
+
+    /// Runs one instruction on `argument` in R0, returns what it leaves there, and undoes the rest.
+    fn execute(&mut self, instruction: [u16; 2], argument: u32) -> Result<u32> {
+        const THUMB_ONLY: u32 = 1 << 24;
         let scratch = self.machine.ram().start;
         let saved_memory = self.bus.read(scratch, 4)?;
         let saved = [
@@ -341,7 +367,7 @@ impl Core {
         ];
         self.bus
             .write(scratch, instruction.map(u16::to_le_bytes).as_flattened())?;
-        for (register, value) in [(0, written.unwrap_or(0)), (PC, scratch), (XPSR, THUMB_ONLY)] {
+        for (register, value) in [(0, argument), (PC, scratch), (XPSR, THUMB_ONLY)] {
             self.access(register, 0, Some(value))?;
         }
         self.stub()?.request("s")?;

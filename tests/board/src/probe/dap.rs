@@ -16,8 +16,9 @@ const CLEAR_STICKY_ERROR: u32 = 1 << 2;
 const DEVICE_ENABLED: u32 = 1 << 6;
 const INCREMENT: u32 = 1 << 4;
 const PACKED: u32 = 1 << 5;
-/// The least that the architecture promises: TAR counts within one such page.
-const PAGE: u32 = 1024;
+/// TAR counts within one such page, as on a Cortex-M3 or M4. OpenOCD relies on that for those
+/// cores; the architecture promises only 1 KiB.
+const PAGE: u32 = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Register {
