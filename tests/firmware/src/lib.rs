@@ -13,6 +13,7 @@ pub use clock::{BoardClock, HZ, on_timer, spin};
 pub use interrupts::Interrupt;
 /// The name that `#[emb::interrupt]` looks for.
 pub use interrupts::Interrupt as interrupt;
+pub use scenario::RING_BYTES;
 pub use semihosting::{self, print, println, process::exit};
 
 /// Runs the kernel on the board's tickless clock.

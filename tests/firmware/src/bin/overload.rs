@@ -2,4 +2,4 @@
 #![no_std]
 #![no_main]
 
-emb_firmware::scenario!(overload, ADC);
+emb_firmware::scenario!(overload, ADC; 4096);
