@@ -27,6 +27,8 @@ pub struct Stats {
     pub covered: u64,
     /// The part of it in which nothing tells who was running.
     pub unattributed: u64,
+    /// The places in it where events are missing.
+    pub gaps: u64,
     /// For each of [`Classes::NAMED`], the part of it in which that class was off.
     muted: [u64; Classes::NAMED.len()],
     /// The most events that one overflow of the ring dropped.
@@ -196,6 +198,7 @@ impl Observer for Stats {
     }
 
     fn notice(&mut self, _: &Model, notice: &Notice<'_>) {
+        self.gaps += u64::from(matches!(notice, Notice::Lost { .. }));
         if let Notice::Lost {
             count,
             overflowed: true,

@@ -21,6 +21,7 @@ use emb_decoder::stream::Refusal;
 use emb_decoder::symbols::{SymbolTable, Symbols};
 use emb_decoder::who::Who;
 use emb_decoder::why::{Selection, Why};
+use emb_trace_format::Classes;
 
 pub use bit_log::{BitLog, Change, Kind};
 pub use evidence::Evidence;
@@ -298,6 +299,12 @@ impl State {
             Window::AllTime => &self.analyses.all_time,
             Window::Recent => &self.analyses.recent[0],
         }
+    }
+
+    /// Whether some events of `class` in `window` were lost or not recorded.
+    pub(crate) fn is_partial(&self, window: Window, class: Classes) -> bool {
+        let stats = self.stats(window);
+        stats.gaps > 0 || stats.covered_by(class) < stats.covered
     }
 
     /// What `window` covers, unless that is the whole trace.

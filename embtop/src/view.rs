@@ -18,6 +18,7 @@ mod timeline;
 mod why;
 
 use emb_decoder::stats::Stats;
+use emb_trace_format::Classes;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Text};
@@ -40,6 +41,8 @@ const WIDE: u16 = 140;
 struct Canvas<'a> {
     state: &'a State,
     window: Window,
+    /// Some events that the page's figures count are missing.
+    is_partial: bool,
     buffer: &'a mut Buffer,
     hotspots: &'a mut Hotspots,
 }
@@ -83,6 +86,9 @@ impl<'a> Canvas<'a> {
         mut listing: Listing,
         cursor: &mut Cursor,
     ) -> (Option<Link>, Rect) {
+        if self.is_partial {
+            listing.doubt();
+        }
         listing.arrange(cursor, area.width);
         let most = area.height.saturating_sub(spared).max(area.height.min(4));
         let [top, rest] = split(area, listing.height().min(most));
@@ -113,14 +119,19 @@ impl App {
         self.forget_if_rewound(live);
         let (frozen, mut hotspots) = (self.frozen.take(), Vec::new());
         let area = buffer.area;
+        let (state, page) = (frozen.as_deref().unwrap_or(live), self.page());
         let mut canvas = Canvas {
-            state: frozen.as_deref().unwrap_or(live),
+            state,
+            is_partial: match page {
+                Page::Bits | Page::Bit(..) => state.is_partial(Window::AllTime, Classes::NOTIFY),
+                Page::Threads => state.is_partial(self.window, Classes::THREAD),
+                _ => state.is_partial(self.window, Classes::WORK),
+            },
             window: self.window,
             buffer,
             hotspots: &mut hotspots,
         };
         let body = chrome::draw(&mut canvas, area, self, live, frozen.is_some());
-        let page = self.page();
         let cursor = self.cursors.entry(page).or_default();
         match (&mut self.help, page) {
             (Some(scroll), _) => help::draw(&mut canvas, body, scroll),

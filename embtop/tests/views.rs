@@ -192,9 +192,11 @@ fn after_loss_values_are_unknown_until_restated() {
     assert!(!screen.line("lost ").contains("lost 0"));
     let queue = screen.line("IO_QUEUE");
     assert!(
-        queue.contains("! ? ") && queue.contains(" ? ? 0 ns"),
+        queue.contains("! ? ") && queue.contains(" ? ? ~0 ns"),
         "{queue}"
     );
+    assert!(queue.ends_with("≥4.00 ms"), "{queue}");
+    screen.press("Enter").line("plant::PARSE ? ≥109 ~0 ns");
     screen.press("2").line("5 ALERT ? ");
     screen.press("3").line("plant::HIGH ? ? ");
     screen.press("4 -").line("╳╳╳╳");
@@ -228,6 +230,9 @@ fn a_stuck_queue_shows_its_handler_its_wait_and_who_is_behind_it() {
 fn overload_and_faults_are_announced() {
     let mut screen = Screen::of_scenario("overload");
     screen.run(700).line("Events are being lost: ADC raised");
+    // ANALYSE waits for 3,000 interrupts of 1 us, and each of its starts is lost.
+    assert!(screen.selected().ends_with(" 3.00 ms*"));
+    screen.press("Enter").line("ANALYSE idle ≥0 ? ? ? ?");
     drop(screen);
     Screen::of_scenario("crash")
         .run(1000)

@@ -20,7 +20,7 @@ const COLUMNS: &[Column] = &[
     Column::text("LAST SET BY", 14),
     Column::name("AT", 10),
     Column::figure("AGE"),
-    Column::figure("SETS").from_width(100),
+    Column::tally("SETS").from_width(100),
     Column::name("BOUND TO", 8).from_width(110),
 ];
 const HISTORY_COLUMNS: &[Column] = &[
@@ -30,8 +30,9 @@ const HISTORY_COLUMNS: &[Column] = &[
     Column::text("SET BY", 14),
     Column::figure("AGE"),
 ];
+
 /// The bits of each thread that the firmware is seen to use.
-fn used_bits(state: &State) -> Vec<(ThreadIx, u32)> {
+pub fn used_bits(state: &State) -> Vec<(ThreadIx, u32)> {
     let model = state.model();
     let bindings: Vec<_> = model
         .objects()
@@ -92,24 +93,27 @@ fn site(model: &Model, setter: &Setter) -> Span<'static> {
     model.site_label(setter.site).map_or_else(none, Span::from)
 }
 
-pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
-    let (state, model) = (canvas.state, canvas.state.model());
+/// The first `most` of the `used` bits.
+pub fn listing(state: &State, used: &[(ThreadIx, u32)], most: usize) -> Listing {
+    let model = state.model();
     let switched_off = text::switched_off(model, Classes::NOTIFY, "Notification bits");
-    let used = if switched_off.is_some() {
-        Vec::new()
-    } else {
-        used_bits(state)
-    };
     let bits = used
         .iter()
         .flat_map(|&(thread, mask)| bit_numbers(mask).map(move |bit| (thread, bit)));
-    let listing = Listing {
+    let bits = bits.take(if switched_off.is_some() { 0 } else { most });
+    Listing {
         columns: COLUMNS,
         records: bits
             .map(|(thread, bit)| record(state, thread, bit))
             .collect(),
         empty: switched_off.unwrap_or_else(|| text::nothing_yet(model, "notification bits in use")),
-    };
+    }
+}
+
+pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
+    let (state, model) = (canvas.state, canvas.state.model());
+    let used = used_bits(state);
+    let listing = listing(state, &used, usize::MAX);
     let grid_lines = (used.len() as u16 + 5).min(area.height / 2);
     let (Some(Link::Page(Page::Bit(thread, bit))), rest) =
         canvas.table(area, grid_lines, listing, cursor)
@@ -240,6 +244,7 @@ pub fn draw_one(
             .min(area.height / 3),
     );
     let inner = canvas.pane(top, "Set by");
+    let least = if canvas.is_partial { "≥" } else { "" };
     let lines = setters.iter().map(|(source, counts)| {
         let setter = Setter {
             context: source.context,
@@ -247,7 +252,10 @@ pub fn draw_one(
             site: source.site,
             time: None,
         };
-        let mut line = Line::from(format!("{:>9}×  ", grouped(counts.count)));
+        let mut line = Line::from(format!(
+            "{:>10}×  ",
+            format!("{least}{}", grouped(counts.count))
+        ));
         line.extend(text::setter(model, &setter));
         line.extend([faint(" at "), site(model, &setter)]);
         line.extend(

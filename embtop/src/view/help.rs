@@ -51,7 +51,10 @@ const KEYS: [(&str, &str); 19] = [
         "?",
         "as a value: unknown, after loss or before the kernel restates it",
     ),
-    ("-", "as a value: there is none"),
+    (
+        "-  ≥  ~",
+        "there is none; at least, or about, as events are missing",
+    ),
     (
         "*",
         "after a maximum: the kernel's own, of a start that was not seen",

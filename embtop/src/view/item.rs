@@ -17,7 +17,9 @@ const COLUMNS: &[Column] = &[
     Column::figure("SHARE"),
     Column::text("LARGEST PART", 12),
 ];
-const DETAIL_LINES: u16 = 13;
+/// Around the parts and the chain: a blank line, the title, the bar and the chain's heading.
+const FRAME_LINES: usize = 4;
+const LEAST_PARTS: usize = 5;
 
 pub fn draw(
     canvas: &mut Canvas<'_>,
@@ -64,7 +66,10 @@ pub fn draw(
         records: records.collect(),
         empty: "No start of this item with a known latency has been seen.".into(),
     };
-    let (selected, rest) = canvas.table(area, DETAIL_LINES, listing, cursor);
+    let lines =
+        |delay: &Explanation| FRAME_LINES + delay.parts.len().min(LEAST_PARTS) + delay.chain.len();
+    let spared = delays.iter().map(lines).max().unwrap_or(0) as u16;
+    let (selected, rest) = canvas.table(area, spared, listing, cursor);
     let mut rest = split(rest, 1)[1];
     if let Some(delay) = delays.iter().find(|delay| Some(link(delay)) == selected) {
         rest = why::explain(canvas, rest, delay);

@@ -8,8 +8,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Canvas;
-use super::look::{BOLD, FAINT, REVERSED, UNCOLOURED};
-use super::text::{brief, fit_name};
+use super::look::{AMBER, BOLD, FAINT, REVERSED, UNCOLOURED};
+use super::text::{brief, fit_name, unknown};
 use crate::app::{Cursor, Hotspot, Link};
 
 const GAP: u16 = 2;
@@ -23,15 +23,15 @@ pub struct Column {
     from: u16,
     /// Its text is a path, whose end says most.
     is_name: bool,
+    /// What goes before its figures when some events are missing from them.
+    doubt: Option<&'static str>,
 }
 
 impl Column {
     pub const fn text(title: &'static str, least: u16) -> Self {
         Self {
-            title,
             least: Some(least),
-            from: 0,
-            is_name: false,
+            ..Self::figure(title)
         }
     }
 
@@ -48,6 +48,23 @@ impl Column {
             least: None,
             from: 0,
             is_name: false,
+            doubt: None,
+        }
+    }
+
+    /// A count or a maximum of events, which missing ones could only raise.
+    pub const fn tally(title: &'static str) -> Self {
+        Self {
+            doubt: Some("≥"),
+            ..Self::figure(title)
+        }
+    }
+
+    /// A percentile, share or rate of events, which missing ones could move either way.
+    pub const fn average(title: &'static str) -> Self {
+        Self {
+            doubt: Some("~"),
+            ..Self::figure(title)
         }
     }
 
@@ -61,6 +78,8 @@ pub struct Cell {
     line: Line<'static>,
     /// What a figure sorts by. Unknown ones come last.
     value: Option<u64>,
+    /// It comes from the events that were seen, and from nothing else.
+    is_sampled: bool,
 }
 
 impl Cell {
@@ -68,6 +87,15 @@ impl Cell {
         Self {
             line: Line::from(text.into()),
             value,
+            is_sampled: true,
+        }
+    }
+
+    /// Missing events cannot have changed it.
+    pub fn exact(self) -> Self {
+        Self {
+            is_sampled: false,
+            ..self
         }
     }
 
@@ -85,7 +113,7 @@ impl<T: Into<Line<'static>>> From<T> for Cell {
     fn from(line: T) -> Self {
         Self {
             line: line.into(),
-            value: None,
+            ..Self::default()
         }
     }
 }
@@ -104,6 +132,19 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Marks the figures that missing events may have changed.
+    pub fn doubt(&mut self) {
+        for record in &mut self.records {
+            for (cell, column) in record.cells.iter_mut().zip(self.columns) {
+                match (column.doubt.filter(|_| cell.is_sampled), cell.value) {
+                    (Some(mark), Some(_)) => cell.line.spans.insert(0, Span::styled(mark, AMBER)),
+                    (Some(_), None) => cell.line = unknown().into(),
+                    (None, _) => {}
+                }
+            }
+        }
+    }
+
     /// Filters and sorts as `cursor` says, and finds the selected record.
     pub fn arrange(&mut self, cursor: &mut Cursor, width: u16) {
         if !cursor.filter.is_empty() {
@@ -137,12 +178,19 @@ impl Listing {
     }
 
     /// Draws its first rows, with nothing to select or click.
-    pub fn draw_inert(mut self, canvas: &mut Canvas<'_>, area: Rect) {
+    /// Returns the room beneath.
+    pub fn draw_inert(mut self, canvas: &mut Canvas<'_>, area: Rect, title: &str) -> Rect {
+        canvas.pane(area, title);
+        let area = super::split(area, 1)[1];
         let (mut cursor, clickable) = (Cursor::default(), canvas.hotspots.len());
         self.records.truncate(area.height.saturating_sub(1).into());
+        if canvas.is_partial {
+            self.doubt();
+        }
         self.arrange(&mut cursor, area.width);
         self.draw(canvas, area, &mut cursor, false);
         canvas.hotspots.truncate(clickable);
+        super::split(area, self.height() + 1)[1]
     }
 
     pub fn draw(&self, canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor, selects: bool) {

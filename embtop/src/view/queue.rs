@@ -18,15 +18,15 @@ use crate::app::{Cursor, Link, Page};
 const COLUMNS: &[Column] = &[
     Column::name("ITEM", 14),
     Column::text("NOW", 7),
-    Column::figure("STARTS").from_width(70),
-    Column::figure("P50").from_width(76),
-    Column::figure("P99"),
-    Column::figure("MAX"),
-    Column::figure("RUN P50").from_width(100),
-    Column::figure("RUN MAX"),
-    Column::figure("CPU").from_width(90),
-    Column::figure("MERGED").from_width(110),
-    Column::figure("EXPIRY LATE").from_width(130),
+    Column::tally("STARTS").from_width(70),
+    Column::average("P50").from_width(76),
+    Column::average("P99"),
+    Column::tally("MAX"),
+    Column::average("RUN P50").from_width(100),
+    Column::tally("RUN MAX"),
+    Column::average("CPU").from_width(90),
+    Column::tally("MERGED").from_width(110),
+    Column::tally("EXPIRY LATE").from_width(130),
 ];
 const DETAIL_LINES: u16 = 9;
 
@@ -49,16 +49,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor, queue: Thr
     }
 }
 
-/// The table of items alone, with nothing selected.
-pub fn preview(canvas: &mut Canvas<'_>, area: Rect, queue: ThreadIx) {
-    let title = format!("Items of {}", canvas.state.model()[queue].name);
-    canvas.pane(area, &title);
-    let listing = items(canvas, queue);
-    listing.draw_inert(canvas, split(area, 1)[1]);
-}
-
 /// The longest wait first, over or not.
-fn items(canvas: &Canvas<'_>, queue: ThreadIx) -> Listing {
+pub fn items(canvas: &Canvas<'_>, queue: ThreadIx) -> Listing {
     let (model, stats) = (canvas.state.model(), canvas.stats());
     let pending: HashMap<_, _> = (model[queue].queue.pending())
         .map(|submit| (submit.item, submit.time))

@@ -11,13 +11,13 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::listing::{Cell, Column, Listing, Record};
-use super::look::{ALARM, RED, TEAL};
+use super::look::{ALARM, AMBER, RED, TEAL};
 use super::text::{
     self, age, count, duration, faint, known, level, none, percent, rounded, sampled,
 };
-use super::{Canvas, WIDE, findings, inset, queue, side_by_side, split, why};
+use super::{Canvas, WIDE, bits, findings, inset, queue, side_by_side, split, why};
 use crate::app::{Cursor, Link, Page};
-use crate::state::State;
+use crate::state::{State, Window};
 
 const COLUMNS: &[Column] = &[
     Column::name("QUEUE", 14),
@@ -25,13 +25,13 @@ const COLUMNS: &[Column] = &[
     Column::text("HISTORY", 64).from_width(76),
     Column::name("RUNNING", 8),
     Column::figure("AGE"),
-    Column::figure("P50").from_width(64),
-    Column::figure("P99"),
-    Column::figure("MAX"),
+    Column::average("P50").from_width(64),
+    Column::average("P99"),
+    Column::tally("MAX"),
     Column::figure("OLDEST").from_width(110),
-    Column::figure("MAX LEN").from_width(120),
-    Column::figure("STARTS/S").from_width(130),
-    Column::figure("CPU").from_width(100),
+    Column::tally("MAX LEN").from_width(120),
+    Column::average("STARTS/S").from_width(130),
+    Column::average("CPU").from_width(100),
 ];
 const DETAIL_LINES: u16 = 8;
 
@@ -75,7 +75,14 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
         Some(worst) => why::explain(canvas, area, &worst),
         None => area,
     };
-    let mut rest = rest;
+    let [note, mut rest] = split(rest, canvas.is_partial.into());
+    canvas.line(
+        inset(note),
+        Span::styled(
+            "Events are missing, so the longest wait may be among them.",
+            AMBER,
+        ),
+    );
     if area.width >= WIDE {
         let [left, right] = side_by_side(split(rest, rest.height / 2)[0]);
         let ends = [
@@ -87,7 +94,15 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
         rest = explain(canvas, rest);
     }
     if rest.height > 3 {
-        queue::preview(canvas, rest, queue);
+        let title = format!("Items of {}", model[queue].name);
+        rest = queue::items(canvas, queue).draw_inert(canvas, rest, &title);
+    }
+    if rest.height > 3 {
+        canvas.is_partial = state.is_partial(Window::AllTime, Classes::NOTIFY);
+        let bits = bits::listing(state, &bits::used_bits(state), rest.height.into());
+        if !bits.records.is_empty() {
+            bits.draw_inert(canvas, rest, "Bits");
+        }
     }
 }
 
@@ -153,6 +168,13 @@ fn record(canvas: &Canvas<'_>, index: ThreadIx, width: u16) -> ((bool, u64), Rec
         (Some(max), None) => Cell::figure(format!("{}*", Ns(max)), Some(max)),
         (max, _) => sampled(max),
     };
+    // After loss the report has the kernel's maxima once they are restated, unless a halt may be in them.
+    let is_exact = report.kernel.is_some()
+        && model.is_complete()
+        && state.part_covered(canvas.window).is_none()
+        && model.health().lost > 0
+        && model.health().halts == 0;
+    let maximum = |cell: Cell| if is_exact { cell.exact() } else { cell };
     let oldest = oldest(model, index);
     let name = match is_blamed {
         true => Span::styled(format!("{} !", thread.name), ALARM),
@@ -171,9 +193,9 @@ fn record(canvas: &Canvas<'_>, index: ThreadIx, width: u16) -> ((bool, u64), Rec
         running_for,
         sampled(latency.p50),
         sampled(latency.p99),
-        max,
+        maximum(max),
         oldest.map_or_else(|| duration(None), sampled),
-        count(report.max_length),
+        maximum(count(report.max_length)),
         Cell::figure(known(rate.map(rounded)), rate.map(|rate| rate as u64)),
         percent(report.cpu.cpu_share),
     ];

@@ -50,7 +50,7 @@ pub fn duration(ns: Known<u64>) -> Cell {
 
 /// A figure from samples, of which there may be none.
 pub fn sampled(ns: Option<u64>) -> Cell {
-    ns.map_or_else(|| none().into(), |ns| duration(Some(ns)))
+    ns.map_or_else(|| Cell::figure(none(), None), |ns| duration(Some(ns)))
 }
 
 pub fn age(model: &Model, since: Known<u64>) -> Known<u64> {

@@ -22,11 +22,11 @@ const COLUMNS: &[Column] = &[
     Column::text("WAITS ON", 16),
     Column::figure("FOR").from_width(90),
     Column::figure("PRIO"),
-    Column::figure("CPU"),
+    Column::average("CPU"),
     Column::figure("STACK"),
-    Column::figure("RUNS/S").from_width(100),
-    Column::figure("WAKE MAX").from_width(112),
-    Column::figure("RUN MAX").from_width(124),
+    Column::average("RUNS/S").from_width(100),
+    Column::tally("WAKE MAX").from_width(112),
+    Column::tally("RUN MAX").from_width(124),
     Column::name("AT", 12).from_width(150),
 ];
 const NEARLY_FULL_PERCENT: u64 = 90;
@@ -149,7 +149,11 @@ fn thread(canvas: &Canvas<'_>, index: ThreadIx) -> Record {
             Cell::figure(stack, used_percent),
             rate(report.runs_per_s),
             sampled(report.wake_to_run_ns.max),
-            sampled(longest),
+            if thread.is_queue() {
+                sampled(longest)
+            } else {
+                none().into()
+            },
             site.into(),
         ],
     }
@@ -160,6 +164,9 @@ fn interrupt(canvas: &Canvas<'_>, index: IrqIx) -> Record {
     let report = canvas.stats().interrupt(model, index);
     let remark = match report.count {
         _ if !model.records(Classes::INTERRUPT) => Span::styled(NOT_RECORDED, AMBER),
+        Some(count) if canvas.state.is_partial(canvas.window, Classes::INTERRUPT) => {
+            faint(format!("ran ≥{} times", grouped(count)))
+        }
         Some(count) => faint(format!("ran {} times", grouped(count))),
         None => Span::styled("not traced", AMBER),
     };

@@ -40,9 +40,17 @@ pub fn explain(canvas: &mut Canvas<'_>, area: Rect, why: &Explanation) -> Rect {
     };
     let inner = canvas.pane(area, &title);
     let room = usize::from(inner.height.saturating_sub(1));
-    let chain = chain(why);
+    let mut chain = chain(why);
     // The largest parts come first, then the chain, then the other parts.
     let parts = parts(why, room.saturating_sub(chain.len()).max(room.min(3)));
+    let excess = (chain.len() + parts.len()).saturating_sub(room);
+    if excess > 0 && chain.len() > excess + 3 {
+        // Its origin and its end say most.
+        chain.splice(
+            2..excess + 3,
+            [faint(format!("{:>10} {} more steps", "…", excess + 1)).into()],
+        );
+    }
     let lines: Vec<_> = [bar(why, inner.width)]
         .into_iter()
         .chain(parts)
@@ -115,7 +123,10 @@ fn chain(why: &Explanation) -> Vec<Line<'static>> {
             hop.to_string().into(),
         ])
     };
-    let heading = faint(format!("Causal chain, {} end to end", Ns(total)));
+    let heading = faint(match why.ended {
+        true => format!("Causal chain, {} end to end", Ns(total)),
+        false => "Causal chain so far".into(),
+    });
     [heading.into()]
         .into_iter()
         .chain(why.chain.iter().map(line))
