@@ -331,7 +331,9 @@ impl Symbols for Elf {
         let handler = self
             .layout()
             .field(&mut &self.0.image, item, Entry::WorkHandler);
-        self.function(handler.ok()?.filter(|&address| address != 0)?)
+        let function = self.function(handler.ok()?.filter(|&address| address != 0)?);
+        // A closure is called through this shim, whose name and line are the standard library's.
+        function.filter(|function| !function.name.ends_with("FnOnce::call_once"))
     }
 
     fn site(&self, id: u32) -> Option<SourceLine> {

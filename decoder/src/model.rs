@@ -213,6 +213,13 @@ impl Model {
         &self.health
     }
 
+    /// A size of ring that would have held `dropped` more events.
+    pub fn ring_bytes_needed(&self, dropped: u64) -> u64 {
+        let bytes = dropped as f64 * self.health.bytes as f64 / self.health.events as f64;
+        let needed = (bytes + f64::from(self.boot.ring_bytes)).min(f64::from(u32::MAX));
+        (needed as u64).next_power_of_two()
+    }
+
     /// Whether all of `classes` are being recorded. What an unrecorded class changes is unknown.
     #[inline(always)]
     pub fn records(&self, classes: Classes) -> bool {

@@ -266,9 +266,7 @@ impl Observer for Why {
 
     fn notice(&mut self, model: &Model, notice: &Notice<'_>) {
         if let Notice::Restated = notice {
-            for (queue, _) in model.queues() {
-                self.tape.reassess(model, queue);
-            }
+            self.tape.reassess_all(model);
         }
     }
 

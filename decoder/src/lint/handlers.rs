@@ -121,7 +121,11 @@ impl Handlers {
             let mut message = format!("{name} has held up {queue} for {held_up}, {what}");
             if let Some((giver, site)) = giver {
                 let giver = &model[giver].name;
-                report.fact(None, site, format!("only {giver} has ended such a wait,"));
+                report.fact(
+                    None,
+                    site,
+                    format!("only {giver} has ever ended such a wait"),
+                );
                 message += &format!(", which only {giver} ends, and that is queued behind it");
             }
             message

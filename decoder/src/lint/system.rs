@@ -7,6 +7,7 @@ use emb_trace_format::Event;
 use super::finding::{Ledger, name_of};
 use super::{Detector, Lint, Subject};
 use crate::model::{Context, Model, Notice, Observer, Site, Step};
+use crate::units::counted;
 
 /// A stack is nearly full from this share of its size.
 const FULL_PERCENT: u64 = 90;
@@ -104,11 +105,11 @@ impl System {
                 report.fact(
                     Some(since),
                     nowhere,
-                    format!("the largest gap began: {count} events"),
+                    format!("the largest gap began: {}", counted(count, "event")),
                 );
                 report.fact(Some(until), nowhere, "the trace went on");
             }
-            let mut message = format!("{} events were lost", health.lost);
+            let mut message = format!("{} lost", counted(health.lost, "event"));
             if let Some((&source, &events)) = self.noise.iter().max_by_key(|&(_, events)| events) {
                 let share = 100 * events / self.noise.values().sum::<u64>();
                 let source = name_of(model, source);
@@ -119,9 +120,7 @@ impl System {
             }
             let ring = u64::from(model.boot().ring_bytes);
             if self.largest_overflow > 0 && ring > 0 {
-                let event_bytes = health.bytes.div_ceil(health.events.max(1));
-                let needed = ring.saturating_add(self.largest_overflow.saturating_mul(event_bytes));
-                let needed = needed.checked_next_power_of_two().unwrap_or(needed);
+                let needed = model.ring_bytes_needed(self.largest_overflow);
                 message += &format!(
                     "; a ring of {needed} bytes, not {ring}, would have held the largest gap"
                 );

@@ -241,7 +241,6 @@ impl Stats {
 
     /// Who raised the most events, and a ring that would have held the worst burst, if one overflowed.
     pub fn overload(&self, model: &Model) -> Option<Overload> {
-        let health = model.health();
         let threads = (self.threads.iter()).map(|(index, s)| (s.events, &model[index].name));
         let items = (self.items.iter()).map(|(index, s)| (s.events, &model[index].name));
         let interrupts = (self.interrupts.iter()).map(|(index, s)| (s.events, &model[index].name));
@@ -253,13 +252,11 @@ impl Stats {
                 }))
             })?;
         let ring_bytes = model.boot().ring_bytes;
-        let dropped = self.worst_overflow as f64 * health.bytes as f64 / health.events as f64;
-        let needed = (dropped + f64::from(ring_bytes)).min(f64::from(u32::MAX)) as u64;
         (self.worst_overflow > 0 && most > 0).then(|| Overload {
             noisiest: noisiest.clone(),
             share: most as f64 / total as f64,
             ring_bytes,
-            ring_bytes_needed: needed.next_power_of_two(),
+            ring_bytes_needed: model.ring_bytes_needed(self.worst_overflow),
         })
     }
 

@@ -23,6 +23,8 @@ pub(super) struct Tape {
     /// When the first slice begins.
     start: u64,
     slices: Vec<Slice>,
+    /// Zero at first, so that a tape which starts in the middle of a trace is set up as a full one is.
+    length: usize,
     threads: Per<ThreadIx, Past>,
     open_holds: usize,
 }
@@ -115,7 +117,7 @@ impl Waiter {
 impl Tape {
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.slices.len() >= SLICES
+        self.slices.len() >= self.length
     }
 
     /// The last `ns` passed as the model stands.
@@ -123,9 +125,6 @@ impl Tape {
     pub fn record(&mut self, model: &Model, ns: u64) {
         if ns == 0 {
             return;
-        }
-        if self.slices.is_empty() && self.start == 0 {
-            self.start = model.now() - ns;
         }
         let (context, thread) = (model.context(), model.running_thread());
         let running = thread.map(|thread| &model[thread]);
@@ -149,7 +148,7 @@ impl Tape {
     /// Nothing before now can be explained any more.
     pub fn restart(&mut self, model: &Model) {
         self.slices.clear();
-        self.start = model.now();
+        (self.start, self.length) = (model.now(), SLICES);
         (self.threads, self.open_holds) = (Per::default(), 0);
         if model.context() == Context::Unknown {
             (self.lock_site, self.masked_site) = (SiteId::NONE, None);
@@ -171,6 +170,12 @@ impl Tape {
     pub fn release(&mut self, model: &Model, thread: ThreadIx) {
         if self.open_holds > 0 && self.threads.at(thread).held.is_some() {
             self.reassess(model, thread);
+        }
+    }
+
+    pub fn reassess_all(&mut self, model: &Model) {
+        for (queue, _) in model.queues() {
+            self.reassess(model, queue);
         }
     }
 
@@ -209,6 +214,10 @@ impl Tape {
 
     /// Empties the tape into the sums of the waits that are open.
     pub fn fold(&mut self, model: &Model) {
+        if self.length == 0 {
+            self.restart(model);
+            return self.reassess_all(model);
+        }
         let end = self.slices.last().map_or(self.start, |slice| slice.end);
         for (thread, _) in model.threads().iter() {
             let waiter = Waiter::new(model, thread);

@@ -49,3 +49,18 @@ pub fn argument(word: &str) -> bool {
     semihosting::experimental::env::args::<48>()
         .is_ok_and(|words| (&words).any(|it| it == Ok(word)))
 }
+
+/// Empties the trace ring into the host's file `trace`.
+#[cfg(feature = "trace")]
+pub fn save_trace() {
+    use semihosting::{fs::File, io::Write};
+
+    let mut trace = File::create(c"trace").unwrap();
+    let (mut block, mut length) = ([0; 256], 0);
+    emb::rtt::drain(|byte| {
+        block[length] = byte;
+        length = (length + 1) % block.len();
+        length != 0 || trace.write_all(&block).is_ok()
+    });
+    trace.write_all(&block[..length]).unwrap();
+}

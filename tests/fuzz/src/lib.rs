@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::io::Cursor;
 
 use emb_decoder::capture::Reader;
+use emb_decoder::export::{Csv, Ctf, Html, Perfetto};
 use emb_decoder::lint::Lints;
 use emb_decoder::listing::{Format, Lines};
 use emb_decoder::stats::Stats;
@@ -17,7 +18,9 @@ pub fn analyse(bytes: Vec<u8>) {
     let listings = (Lines::new(Format::Text), Lines::new(Format::Json));
     let figures = (Stats::default(), (Who::default(), StateAt::new(1000, None)));
     let mut all = (listings, (figures, (Why::default(), Lints::default())));
-    let Ok(session) = Reader::new("input", Cursor::new(bytes), None).read_all(&mut all) else {
+    let (mut html, mut exports) = (Html::default(), <(Csv, (Ctf, Perfetto))>::default());
+    let mut reader = Reader::new("input", Cursor::new(bytes), None);
+    let Ok(session) = reader.read_all(&mut (&mut all, (html.observer(), &mut exports))) else {
         return;
     };
     let model = session.model();
@@ -31,7 +34,9 @@ pub fn analyse(bytes: Vec<u8>) {
     show(state.finish(model).into_iter().flatten());
     show(why.worst_starts(model, |_| true));
     show(why.worst_wakes(model, |_| true));
+    show(why.still_waiting(model, |_, _| true));
     show(lints.findings(model));
+    show([html.page(model, "input")]);
 }
 
 fn show(answers: impl IntoIterator<Item = impl ToString>) {

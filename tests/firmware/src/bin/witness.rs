@@ -158,14 +158,7 @@ fn low(cx: &Context) {
 }
 
 fn save() -> ! {
-    let mut trace = File::create(c"trace").unwrap();
-    let (mut block, mut length) = ([0; 256], 0);
-    emb::rtt::drain(|byte| {
-        block[length] = byte;
-        length = (length + 1) % block.len();
-        length != 0 || trace.write_all(&block).is_ok()
-    });
-    trace.write_all(&block[..length]).unwrap();
+    emb_firmware::save_trace();
 
     let mut file = File::create(c"list").unwrap();
     free(|cs| {
