@@ -25,6 +25,7 @@ pub(crate) fn prepare() {
     locked(|lock| {
         kernel::boot(lock);
         IDLE.begin(lock, region, Site::NONE);
+        trace::list_untraced(lock);
     });
     #[cfg(emb_system_queue)]
     crate::work::start_system_queue();

@@ -25,6 +25,7 @@ nothing! {
     record_with_switch_at(Locked<'_>, Stamp, &Thread, impl FnOnce(ObjectId) -> Event);
     switch(Locked<'_>, &Thread);
     seal(Locked<'_>);
+    list_untraced(Locked<'_>);
     remember_setter(Locked<'_>, &Thread, u32, Option<&Object>, Site);
     deadline_leaves(Locked<'_>, &Deadline);
     clock_checked(Locked<'_>);

@@ -259,6 +259,15 @@ pub(crate) fn deadline_leaves(lock: Locked<'_>, deadline: &'static Deadline) {
     }
 }
 
+/// Outside a round too: even a trace that nobody was reading must show whose time it cannot see.
+#[inline(never)]
+pub(crate) fn list_untraced(lock: Locked<'_>) {
+    let mut step = Step::Interrupts(0);
+    while let Step::Interrupts(from) = step {
+        step = interrupts(lock, from);
+    }
+}
+
 fn interrupts(lock: Locked<'_>, from: u32) -> Step {
     let untraced = (from..INTERRUPT_WORDS).map(|word| (word, port::untraced_interrupts(word)));
     let Some((word, mask)) = { untraced }.find(|&(_, mask)| mask != 0) else {

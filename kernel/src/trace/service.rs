@@ -126,6 +126,9 @@ pub(crate) fn serve() {
     });
     let progress = slice();
     masked(|lock| {
+        if progress == Progress::NoRound {
+            restate::list_untraced(lock);
+        }
         entered.exit(lock);
         let delay = match progress {
             Progress::Made => Some(SLICE_DELAY),
