@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail};
+use emb_decoder::crash::read_record;
 use emb_decoder::elf::{Backtrace, Elf, Registers};
 use emb_decoder::snapshot::{Consistency, Pages, Problem, SavedContext, Snapshot, Thread, Wait};
 use emb_decoder::symbols::{Function, Symbols};
 use emb_decoder::units::Ns;
-use emb_trace_format::{Lifecycle, ObjectId, ThreadRole, WaitMode, WaitReason};
+use emb_trace_format::crash::Record;
+use emb_trace_format::{FaultKind, Lifecycle, ObjectId, ThreadRole, WaitMode, WaitReason};
 
 use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
@@ -106,6 +108,11 @@ impl<'a> Inspection<'a> {
                 "the target ran while it was read, so this may mix several moments; --halt gives one".into(),
             ),
         }
+        if self.has_crashed() {
+            self.notes.push(
+                "the firmware has crashed, and this is what it left; `crash` tells why".into(),
+            );
+        }
         if self.is_left_over() {
             let note = "the core has been reset and has not started the kernel again: this is what the last boot left in RAM";
             self.notes.push(note.into());
@@ -117,6 +124,19 @@ impl<'a> Inspection<'a> {
             .map(|p| self.problem(p))
             .collect();
         self.notes.extend(problems);
+    }
+
+    /// A record is of this boot if the boot numbers agree, and only a traced kernel has one.
+    fn has_crashed(&mut self) -> bool {
+        let Some(recorder) = self.snapshot.recorder else {
+            return false;
+        };
+        let bytes = read_record(&mut self.memory, self.elf).unwrap_or_default();
+        Record::parse(&bytes).is_ok_and(|record| {
+            let summary = record.summary();
+            (summary.build_id, summary.boot) == (recorder.build_id, recorder.boot.into())
+                && summary.kind() != Some(FaultKind::Report)
+        })
     }
 
     fn problem(&self, problem: &Problem) -> String {
@@ -217,6 +237,9 @@ impl<'a> Inspection<'a> {
             }
             (_, Some((mask, _))) => format!("for {}", self.bit_names(thread, mask)),
             (WaitReason::Work, _) => return "for work".into(),
+            (WaitReason::Sleep, _) if let Some(left @ 0..) = wait.timeout_in => {
+                return format!("for {} to pass", Ns(left as u64));
+            }
             (WaitReason::Sleep, _) => "for time to pass".into(),
             (WaitReason::Room, _) => format!("for room in {kind}{object}"),
             (WaitReason::Lock, _) => format!("to lock {object}"),

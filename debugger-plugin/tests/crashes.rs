@@ -96,6 +96,8 @@ fn a_panic_is_told_from_the_board_from_a_dump_after_a_reset_and_from_an_upload()
         ],
     );
 
+    holds(&rig.stub().run(&["work"]).errors, &["has crashed"]);
+
     let (dump, record) = (rig.file("unit.embd"), rig.file("record.bin"));
     rig.stub().text(&["dump", "-o", &dump]);
     rig.board.reset().unwrap();

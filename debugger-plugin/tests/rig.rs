@@ -137,10 +137,7 @@ impl Rig {
     }
 
     pub fn via(&self, options: &[&str]) -> Via<'_> {
-        Via {
-            elf: self.elf_path(),
-            options: options.iter().map(|&option| option.into()).collect(),
-        }
+        Via::new(self.elf_path(), options)
     }
 
     /// Runs GDB's commands against the server at `address`.
@@ -175,7 +172,12 @@ pub struct Via<'a> {
     options: Vec<String>,
 }
 
-impl Via<'_> {
+impl<'a> Via<'a> {
+    pub fn new(elf: &'a str, options: &[&str]) -> Self {
+        let options = options.iter().map(|&option| option.into()).collect();
+        Self { elf, options }
+    }
+
     fn command(&self, words: &[&str]) -> Vec<String> {
         let words = [&words[..1], &[self.elf], &words[1..]].concat();
         words

@@ -305,7 +305,12 @@ impl Snapshot {
 
     /// Reads a halted target, a paused simulation or a dump.
     pub fn read_stopped(memory: &mut dyn Memory, layout: &Layout) -> Result<Self, SnapshotError> {
-        walk::stopped(memory, layout)
+        walk::read(memory, layout, walk::Core::Stopped)
+    }
+
+    /// Reads a kernel that has crashed. Ages count up to the last thing that it did.
+    pub fn read_crashed(memory: &mut dyn Memory, layout: &Layout) -> Result<Self, SnapshotError> {
+        walk::read(memory, layout, walk::Core::Crashed)
     }
 
     /// Whether it shows one moment, and shows all of it.

@@ -40,7 +40,7 @@ pub fn of_target(
         anyhow!("{error}, where the crash record is; check that a dump holds all of RAM")
     })?;
     let registers = debuggee.registers()?;
-    let snapshot = Snapshot::read_stopped(debuggee, elf.layout()).ok();
+    let snapshot = Snapshot::read_crashed(debuggee, elf.layout()).ok();
     let recorder = snapshot.as_ref().and_then(|snapshot| snapshot.recorder);
     match Record::parse(&bytes) {
         Ok(record) => {

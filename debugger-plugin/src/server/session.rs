@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use emb_decoder::elf::Elf;
-use emb_link::gdb::{Client, Connection, GdbError, Incoming, parse_hex};
+use emb_link::gdb::{Client, Connection, GdbError, Incoming, is_console_output, parse_hex};
 
 use super::replies::{ERROR, console, transfer};
 use super::threads::{self, GdbThread, Whereabouts};
@@ -118,6 +118,8 @@ impl<'a> Session<'a> {
                     .collect();
                 format!("m{}", ids.join(",")).into()
             }
+            // Unless it is told this, LLDB takes the firmware as not loaded and sets no breakpoint.
+            ("qOffsets", _) => b"Text=0;Data=0;Bss=0".into(),
             ("qsThreadInfo", _) => b"l".into(),
             ("qC", _) => format!("QC{:x}", self.threads()[0].id).into(),
             ("qThreadExtraInfo", _) => match self.thread(thread_id(arguments)) {
@@ -193,7 +195,7 @@ impl<'a> Session<'a> {
         self.core.stub().send(packet)?;
         while !(self.stop)() {
             let patience = match self.core.stub().receive(TURN)? {
-                Some(output) if output.starts_with(b"O") && output != b"OK" => {
+                Some(output) if is_console_output(&output) => {
                     self.debugger.send(&output)?;
                     Duration::from_micros(100)
                 }

@@ -7,7 +7,7 @@ mod registers;
 use std::time::Duration;
 
 pub use client::{Client, Stub};
-pub use packet::{Connection, Incoming, escape, parse_hex, unescape};
+pub use packet::{Connection, Incoming, escape, is_console_output, parse_hex, unescape};
 pub use registers::{Register, RegisterMap};
 
 /// Why talking to a GDB server failed. Each message gives the cause, then the next step.

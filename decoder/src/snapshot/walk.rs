@@ -39,7 +39,7 @@ pub(super) fn running(memory: &mut dyn Memory, layout: &Layout) -> Result<Snapsh
         Ok::<_, MemoryError>(flag != Some(0))
     };
     let before = (count(memory)?, busy(memory)?);
-    let mut snapshot = read(memory, layout, false)?;
+    let mut snapshot = read(memory, layout, Core::Running)?;
     let after = (busy(memory)?, count(memory)?);
     let counted = (snapshot.recorder).is_some_and(|r| counts_every_update(r.classes));
     if !counted || before.0 != after.1 || before.1 || after.0 {
@@ -48,21 +48,25 @@ pub(super) fn running(memory: &mut dyn Memory, layout: &Layout) -> Result<Snapsh
     Ok(snapshot)
 }
 
-pub(super) fn stopped(memory: &mut dyn Memory, layout: &Layout) -> Result<Snapshot, SnapshotError> {
-    read(memory, layout, true)
+/// What the core is doing, which decides whether the clock's counter tells the present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Core {
+    Running,
+    Stopped,
+    Crashed,
 }
 
-fn read(
+pub(super) fn read(
     memory: &mut dyn Memory,
     layout: &Layout,
-    stopped: bool,
+    core: Core,
 ) -> Result<Snapshot, SnapshotError> {
     let mut walk = Walk::new(memory, layout, 0);
     let kernel = layout.pointer(Pointer::Kernel);
     if walk.get(kernel, Entry::KernelStarted)? == 0 {
         return Err(SnapshotError::NotStarted);
     }
-    let clock = walk.clock(stopped)?;
+    let clock = walk.clock(core)?;
     walk.now = clock.now;
     let (timers, timeouts) = walk.deadlines(&clock)?;
     let threads = walk.list(&THREADS, kernel, |walk, address| {
@@ -283,7 +287,7 @@ impl<'a> Walk<'a> {
             .ok_or(BadNode::Invalid)
     }
 
-    fn clock(&mut self, stopped: bool) -> Result<Clock, SnapshotError> {
+    fn clock(&mut self, core: Core) -> Result<Clock, SnapshotError> {
         let kernel = self.layout.pointer(Pointer::Kernel);
         let mut info = [0; 12];
         self.memory
@@ -299,7 +303,11 @@ impl<'a> Walk<'a> {
             read.then_some(u32::from_le_bytes(bytes))
         };
         // A counter that runs on beside a halted core would add the halt to every age.
-        let reading = counter().filter(|&first| !stopped || counter() == Some(first));
+        let reading = match core {
+            Core::Running => counter(),
+            Core::Stopped => counter().filter(|&first| counter() == Some(first)),
+            Core::Crashed => None,
+        };
         let base = self.get(kernel, Entry::KernelStampCounter)? as u32;
         let elapsed = match reading {
             Some(reading) => u64::from(reading.wrapping_sub(base)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use emb_decoder::memory::{Memory, MemoryError};
 
-use super::{Connection, GdbError, Incoming, RegisterMap, parse_hex, unescape};
+use super::{Connection, GdbError, Incoming, RegisterMap, is_console_output, parse_hex, unescape};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -86,11 +86,10 @@ impl<'a> Client<'a> {
         self.stub.send(b"qSupported:xmlRegisters=arm")?;
         for _ in 0..MAX_UNASKED {
             let reply = self.reply()?;
-            // QEMU reports the halt that connecting caused, and other servers print a greeting.
-            if let [kind @ (b'T' | b'S' | b'O'), digit, ..] = reply[..]
-                && digit.is_ascii_hexdigit()
-            {
-                self.halted_by_us |= kind != b'O';
+            // QEMU reports the halt that connecting caused. OpenOCD keeps a slow start alive with output.
+            let is_stop = matches!(reply[..], [b'T' | b'S', digit, ..] if digit.is_ascii_hexdigit());
+            self.halted_by_us |= is_stop;
+            if is_stop || is_console_output(&reply) {
                 continue;
             }
             let reply = String::from_utf8_lossy(&reply);
@@ -142,7 +141,7 @@ impl<'a> Client<'a> {
         self.stub.send(payload)?;
         for _ in 0..MAX_UNASKED {
             let reply = self.reply()?;
-            if !reply.starts_with(b"O") || reply == b"OK" {
+            if !is_console_output(&reply) {
                 return Ok(reply);
             }
         }

@@ -144,6 +144,11 @@ fn expand_runs(payload: &[u8]) -> Vec<u8> {
     expanded
 }
 
+/// Whether a server's packet is text for the user, which may come before any reply, and be empty.
+pub fn is_console_output(payload: &[u8]) -> bool {
+    matches!(payload, [b'O', text @ ..] if text.iter().all(u8::is_ascii_hexdigit))
+}
+
 /// Escapes binary data for a payload.
 pub fn escape(data: &[u8]) -> Vec<u8> {
     let mut escaped = Vec::with_capacity(data.len());

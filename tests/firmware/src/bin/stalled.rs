@@ -157,7 +157,7 @@ fn one_round() {
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    emb::rtt::init!();
+    emb::rtt::init!(trace: 1024, log: off);
     FAST.start(&STACKS[0]).unwrap();
     STUCK.start(&STACKS[1]).unwrap();
     WAITER.start(&STACKS[2], waiter).unwrap();
