@@ -1,7 +1,9 @@
 //! Percentiles within 1%, in memory that depends only on the range of the values.
 //!
-//! A firmware may have thousands of these, so buckets exist only for the octaves that have been seen.
+//! A firmware may have thousands of these, so buckets exist only for the octaves that have been seen,
+//! and a sample touches one byte: with wider counts, cache misses take half of the decoding time.
 
+use std::iter::{repeat, repeat_n};
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
@@ -15,7 +17,11 @@ const OCTAVE: usize = 1 << PRECISION;
 /// How a quantity is distributed.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
-    counts: Vec<u64>,
+    /// The low byte of each bucket's count.
+    counts: Vec<u8>,
+    /// The rest of each count. It ends after the last that is not zero.
+    carries: Vec<u64>,
+    samples: u64,
     first_bucket: usize,
     sum: u64,
     max: u64,
@@ -63,24 +69,35 @@ impl Histogram {
             (self.max, self.max_at) = (value, moment());
         }
         self.sum = self.sum.saturating_add(value);
+        self.samples += 1;
         match self.counts.get_mut(bucket.wrapping_sub(self.first_bucket)) {
-            Some(count) => *count += 1,
-            None => *self.widen_to(bucket) += 1,
+            Some(count) if *count < u8::MAX => *count += 1,
+            _ => self.add(bucket, 1),
         }
     }
 
     #[cold]
-    fn widen_to(&mut self, bucket: usize) -> &mut u64 {
+    fn add(&mut self, bucket: usize, count: u64) {
         let octave = bucket / OCTAVE * OCTAVE;
         if self.counts.is_empty() {
             self.first_bucket = octave;
+        } else if let Some(below @ 1..) = self.first_bucket.checked_sub(octave) {
+            self.counts.splice(..0, repeat_n(0, below));
+            let carries = if self.carries.is_empty() { 0 } else { below };
+            self.carries.splice(..0, repeat_n(0, carries));
+            self.first_bucket = octave;
         }
-        let first = self.first_bucket.min(octave);
-        let end = (self.first_bucket + self.counts.len()).max(octave + OCTAVE);
-        let mut counts = vec![0; end - first];
-        counts[self.first_bucket - first..][..self.counts.len()].copy_from_slice(&self.counts);
-        (self.counts, self.first_bucket) = (counts, first);
-        &mut self.counts[bucket - first]
+        let (index, end) = (
+            bucket - self.first_bucket,
+            octave + OCTAVE - self.first_bucket,
+        );
+        self.counts.resize(self.counts.len().max(end), 0);
+        let sum = u64::from(self.counts[index]) + count;
+        self.counts[index] = sum as u8;
+        if sum > u8::MAX.into() {
+            self.carries.resize(self.carries.len().max(index + 1), 0);
+            self.carries[index] += sum >> u8::BITS;
+        }
     }
 
     /// Adds the samples of `other`.
@@ -89,18 +106,15 @@ impl Histogram {
             (self.max, self.max_at) = (other.max, other.max_at);
         }
         self.sum = self.sum.saturating_add(other.sum);
+        self.samples += other.samples;
         for (values, count) in other.buckets() {
-            let bucket = bucket_of(*values.start());
-            match self.counts.get_mut(bucket.wrapping_sub(self.first_bucket)) {
-                Some(ours) => *ours += count,
-                None => *self.widen_to(bucket) += count,
-            }
+            self.add(bucket_of(*values.start()), count);
         }
     }
 
     /// How many samples it has.
     pub fn count(&self) -> u64 {
-        self.counts.iter().sum()
+        self.samples
     }
 
     /// Their sum.
@@ -132,9 +146,12 @@ impl Histogram {
 
     /// The buckets that have samples, lowest first, with how many each has.
     pub fn buckets(&self) -> impl Iterator<Item = (RangeInclusive<u64>, u64)> {
-        (self.counts.iter().zip(self.first_bucket..))
-            .filter(|(count, _)| **count > 0)
-            .map(|(&count, bucket)| (values_in(bucket), count))
+        let carries = self.carries.iter().chain(repeat(&0));
+        let counts = (self.counts.iter().zip(carries))
+            .map(|(&low, carry)| carry << u8::BITS | u64::from(low));
+        (counts.zip(self.first_bucket..))
+            .filter(|&(count, _)| count > 0)
+            .map(|(count, bucket)| (values_in(bucket), count))
     }
 
     /// Its usual figures.

@@ -1,6 +1,7 @@
 //! Turns [`Input`]s into a [`Model`]: the one way in for live links, captures and raw bytes.
 
 mod clock_watch;
+mod repeats;
 mod timeline;
 
 use std::sync::Arc;

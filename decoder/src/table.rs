@@ -46,17 +46,21 @@ impl fmt::Display for TextTable {
                 *width = cell.chars().count().max(*width);
             }
         }
+        let spaces = " ".repeat(widths.iter().copied().max().unwrap_or(0));
+        let mut line = String::new();
         for (index, row) in self.rows.iter().enumerate() {
-            let mut line = String::new();
+            line.clear();
             for ((cell, width), &right) in row.iter().zip(&widths).zip(&self.right) {
-                let padding = " ".repeat(width - cell.chars().count());
+                let padding = &spaces[..width - cell.chars().count()];
                 line.extend(match right {
-                    true => [&padding, cell.as_str(), "  "],
-                    false => [cell.as_str(), &padding, "  "],
+                    true => [padding, cell, "  "],
+                    false => [cell, padding, "  "],
                 });
             }
-            let style = if index == 0 { HEADING } else { Style::new() };
-            writeln!(f, "{style}{}{style:#}", line.trim_end())?;
+            match index {
+                0 => writeln!(f, "{HEADING}{}{HEADING:#}", line.trim_end())?,
+                _ => writeln!(f, "{}", line.trim_end())?,
+            }
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 mod report;
 mod state;
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::ops::RangeInclusive;
 
 use emb_trace_format::{SetOutcome, WaitMode};
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::histogram::Histogram;
 use crate::model::{
@@ -101,7 +102,7 @@ pub struct ConsumeCounts {
 #[derive(Clone, Debug)]
 pub struct Tally<K, V> {
     entries: Vec<(K, V)>,
-    positions: FxHashMap<K, usize>,
+    positions: HashTable<u32>,
     /// Most bits have one setter and one consumer, which this finds without hashing.
     recent: usize,
 }
@@ -110,7 +111,7 @@ impl<K, V> Default for Tally<K, V> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
-            positions: FxHashMap::default(),
+            positions: HashTable::new(),
             recent: 0,
         }
     }
@@ -132,10 +133,14 @@ impl<K: Copy + Eq + Hash, V: Default> Tally<K, V> {
 
     #[inline(never)]
     fn find(&mut self, key: K) {
-        self.recent = *self.positions.entry(key).or_insert_with(|| {
+        let key_at = |&position: &u32| self.entries[position as usize].0;
+        let hash = |key: K| FxBuildHasher.hash_one(key);
+        let entry =
+            (self.positions).entry(hash(key), |at| key_at(at) == key, |at| hash(key_at(at)));
+        self.recent = *entry.or_insert(self.entries.len() as u32).get() as usize;
+        if self.recent == self.entries.len() {
             self.entries.push((key, V::default()));
-            self.entries.len() - 1
-        });
+        }
     }
 }
 

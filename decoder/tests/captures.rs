@@ -138,6 +138,20 @@ fn a_repeated_stretch_is_counted_once_and_is_no_reset() {
 }
 
 #[test]
+fn a_stretch_that_comes_again_after_it_was_damaged_is_no_reset() {
+    let stretches = frames(4);
+    for (order, frames) in [(&[0, 1, 3, 2, 4][..], 3), (&[3, 2, 4], 2)] {
+        let parts: Vec<_> = order.iter().map(|&index| &stretches[index][..]).collect();
+        let decoded = decode(&parts.concat()).unwrap();
+        assert_eq!(
+            (decoded.health.boots, decoded.named("work_start").len()),
+            (1, frames)
+        );
+        assert_eq!(decoded.health.damaged_bytes, stretches[2].len() as u64);
+    }
+}
+
+#[test]
 fn what_is_no_trace_is_refused_with_its_likely_cause() {
     let trace = frames(30).concat();
     let capture = record(symbols(), &[Input::Trace(trace.clone())]);

@@ -5,6 +5,7 @@ mod capture_file;
 mod captures;
 mod command_line;
 mod exports;
+mod fixtures;
 mod lints;
 mod numbers;
 mod script;

@@ -14,7 +14,7 @@ fn any_size(rng: &mut Rng) -> u64 {
 fn percentiles_are_within_one_percent_and_the_maximum_is_exact() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
-        let (floor, spread) = (any_size(&mut rng) / 2, any_size(&mut rng) / 2);
+        let (floor, spread) = (any_size(&mut rng) / 2, any_size(&mut rng) >> rng.u32(1..64));
         let mut samples: Vec<_> = (0..rng.usize(1..3000))
             .map(|_| floor + (rng.u64(..=spread) >> rng.u32(..8)))
             .collect();

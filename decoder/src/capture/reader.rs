@@ -152,11 +152,6 @@ impl Reader {
         }
     }
 
-    /// Whether the next piece may be slow to come, so that what has been decoded should be shown now.
-    pub fn may_wait(&self) -> bool {
-        self.length().is_none() && self.splitter.is_drained()
-    }
-
     /// Goes to an earlier [`Self::position`] of a regular file. Go on with a clone of the session from then.
     pub fn seek(&mut self, position: u64) -> Result<(), CaptureError> {
         let moved = match &mut self.source {

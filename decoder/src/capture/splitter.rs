@@ -72,11 +72,6 @@ impl Splitter {
         self.position
     }
 
-    /// Whether the next piece may have to wait for input.
-    pub fn is_drained(&self) -> bool {
-        self.end - self.start < MARKER.len()
-    }
-
     /// The next piece, with at most `limit` trace bytes.
     pub fn next(&mut self, source: &mut impl Read, limit: usize) -> io::Result<Option<Piece<'_>>> {
         while self.trace == 0 {

@@ -7,6 +7,7 @@ use emb_trace_format::reader::Record;
 use emb_trace_format::{Classes, Sync};
 
 use super::clock_watch::ClockWatch;
+use super::repeats::Repeats;
 use crate::input::{Attachment, Restatement};
 use crate::model::{Boot, Clock, ClockFault, Cursor, Model, Notice, Observer, Pause, Step};
 use crate::stream::{Framer, Skipped, Stretch};
@@ -16,8 +17,6 @@ use crate::symbols::Log;
 const MAX_LEAD_IN: u64 = 4096;
 /// A full ring has fewer bytes free than a sync, the longest record and two seals.
 const FULL_RING_SLACK: u64 = 160;
-/// How many stretches back a repeat is told from a reset.
-const REMEMBERED_STRETCHES: usize = 4096;
 const MAX_HELD_LOGS: usize = 10_000;
 const MAX_HELD_MARKS: usize = 256;
 /// A halt may fall between reading the clock and recording, so it is in one of two steps of time.
@@ -29,8 +28,7 @@ pub(super) struct Timeline {
     in_boot: bool,
     /// The time of the last sync or record. A snapshot may have taken the model past it.
     stream_ticks: u64,
-    /// The checksums of the latest stretches.
-    recent: VecDeque<u32>,
+    repeats: Repeats,
     /// Where the stretch starts that a snapshot has verified a part of.
     partly_played: Option<u64>,
 
@@ -60,7 +58,7 @@ impl Timeline {
             model,
             in_boot: false,
             stream_ticks: 0,
-            recent: VecDeque::new(),
+            repeats: Repeats::default(),
             partly_played: None,
             leading_in: true,
             backlog_end: None,
@@ -288,10 +286,7 @@ impl Timeline {
         let continued = self.partly_played == Some(stretch.offset);
         let goes_back = sync.count < self.model.count || sync.time < self.stream_ticks;
         // An empty stretch can be repeated without going back, and then does no harm.
-        if let (true, Some((_, checksum))) = (goes_back && !continued, stretch.seal)
-            && self.in_boot
-            && self.recent.contains(&checksum)
-        {
+        if goes_back && !continued && self.is_same_boot(sync) && self.repeats.has(stretch) {
             self.skip(skipped, 0, observer);
             return self.damage(stretch.bytes(), observer);
         }
@@ -305,12 +300,11 @@ impl Timeline {
         self.leading_in = false;
         self.play(stretch, continued, observer);
         self.partly_played = stretch.seal.is_none().then_some(stretch.offset);
+        if stretch.seal.is_some() || !continued {
+            self.repeats.played(stretch);
+        }
 
-        if let Some((seal, checksum)) = stretch.seal {
-            if self.recent.len() == REMEMBERED_STRETCHES {
-                self.recent.pop_front();
-            }
-            self.recent.push_back(checksum);
+        if let Some((seal, _)) = stretch.seal {
             self.model.health.bytes += stretch.bytes();
             let end = stretch.offset + stretch.bytes();
             let ring = u64::from(sync.ring_bytes);
@@ -379,7 +373,7 @@ impl Timeline {
         self.model.begin_boot(boot, sync.count == 0);
         self.model.count = sync.count;
         self.model.jump(sync.time, observer);
-        self.recent.clear();
+        self.repeats = Repeats::joining(sync);
         self.watch = ClockWatch::default();
         (self.in_boot, self.clock_stopped) = (true, false);
         (self.overflowed, self.steps_in_doubt) = (false, 0);
@@ -399,6 +393,8 @@ impl Timeline {
 
     fn cross_gap(&mut self, sync: &Sync, observer: &mut impl Observer) {
         let (count, since) = (sync.count - self.model.count, self.model.now());
+        self.repeats
+            .missed(self.model.count, self.stream_ticks, sync);
         self.release_logs(sync.time, observer);
         let model = &mut self.model;
         model.forget();

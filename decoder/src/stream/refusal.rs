@@ -40,7 +40,7 @@ pub enum Refusal {
     AllDamaged,
     /// Nothing in it looks like a trace.
     #[error(
-        "holds no emb trace; check that it is the RTT channel named emb-trace (channel 0 has the logs), and longer than 1 KiB if it was cut"
+        "holds no emb trace; check that it is the RTT channel named emb-trace (channel 0 has the logs), and longer than 4 KiB if it was cut"
     )]
     NoTrace,
     /// It names more objects than a model holds.

@@ -54,17 +54,19 @@ pub struct ConsumerReport {
 impl Who {
     /// Each bit that was set or consumed, or is pending. The most frequent setter comes first.
     pub fn report(&self, model: &Model) -> Vec<BitReport> {
-        let untouched = BitStats::default();
-        let mut reports = Vec::new();
-        for (index, thread) in model.threads().of_all_builds() {
-            for bit in 0..u32::BITS {
-                let pending = self.window.is_none() && thread.bits.pending >> bit & 1 != 0;
-                if let Some(stats) = self.bit(index, bit).or(pending.then_some(&untouched)) {
-                    reports.push(BitReport::new(model, index, bit, stats));
-                }
-            }
-        }
-        reports
+        self.reports(model).collect()
+    }
+
+    /// The same, made one at a time.
+    pub fn reports(&self, model: &Model) -> impl Iterator<Item = BitReport> {
+        let threads = model.threads().of_all_builds();
+        let bits = threads.flat_map(|(thread, _)| (0..u32::BITS).map(move |bit| (thread, bit)));
+        bits.filter_map(move |(thread, bit)| {
+            let untouched = BitStats::default();
+            let pending = self.window.is_none() && model[thread].bits.pending >> bit & 1 != 0;
+            let stats = self.bit(thread, bit).or(pending.then_some(&untouched))?;
+            Some(BitReport::new(model, thread, bit, stats))
+        })
     }
 }
 
@@ -91,9 +93,13 @@ impl BitReport {
 
 /// Two calls on one line have different ids, and are one setter to the reader.
 fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
+    let mut lines = BTreeMap::new();
+    for (source, _) in stats.setters.entries() {
+        (lines.entry(source.site)).or_insert_with(|| model.site_label(source.site));
+    }
     let mut merged = BTreeMap::<_, SetCounts>::new();
     for (source, counts) in stats.setters.entries() {
-        let key = (source.context, source.via, model.site_label(source.site));
+        let key = (source.context, source.via, &lines[&source.site]);
         let sum = merged.entry(key).or_default();
         sum.count += counts.count;
         sum.coalesced += counts.coalesced;
@@ -105,7 +111,7 @@ fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
         .map(|((context, via, site), counts)| SetterReport {
             context: model.name(context).map(String::from),
             kind: context.kind(),
-            site,
+            site: site.clone(),
             via: via.map(|object| model[object].name.clone()),
             count: counts.count,
             coalesced: counts.coalesced,
@@ -114,7 +120,7 @@ fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
             last: counts.last,
         })
         .collect();
-    setters.sort_by_key(|setter| Reverse(setter.count));
+    setters.sort_by_cached_key(|setter| Reverse(setter.count));
     setters
 }
 

@@ -39,11 +39,13 @@ impl Workload {
             });
             let draft = path.with_extension("draft");
             let mut writer = Writer::create(&draft, demo.symbols(), true)?;
-            while demo.snapshot()?.recorder.context("no trace")?.count < events {
+            let mut raised = 0;
+            while raised < events {
                 for _ in 0..20 {
                     let inputs = demo.run_for(50.millis());
                     inputs.iter().try_for_each(|input| writer.write(input))?;
                 }
+                raised = demo.snapshot()?.recorder.context("no trace")?.count;
             }
             (demo.flush().iter()).try_for_each(|input| writer.write(input))?;
             fs::rename(draft, &path)?;

@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     // A bar would tear the lines on the same terminal.
     let show_progress = !stdout.is_terminal();
-    let session = (arguments.source).stream(&mut listing, show_progress, |listing, _| {
+    let session = (arguments.source).stream(&mut listing, show_progress, |listing| {
         let out = &mut listing.lines.out;
         stdout.write_all(out.as_bytes()).context(CANNOT_WRITE)?;
         out.clear();

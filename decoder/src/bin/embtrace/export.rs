@@ -182,9 +182,7 @@ impl Arguments {
                 })
         };
         let show_progress = path != Path::new("-") || !io::stdout().is_terminal();
-        let session = self
-            .source
-            .stream(&mut export, show_progress, |export, _| drain(export))?;
+        let session = self.source.stream(&mut export, show_progress, &mut drain)?;
         self.times.check_boot(session.model())?;
         export.finish(session.model());
         drain(&mut export)?;

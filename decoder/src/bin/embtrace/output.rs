@@ -1,12 +1,13 @@
 //! Standard output and standard error. Styles reach only a terminal, and follow `NO_COLOR`.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::ser::PrettyFormatter;
 
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -19,8 +20,22 @@ pub fn text(text: impl Display) -> Result<()> {
 
 /// Prints a command's answer as JSON.
 pub fn json(value: &impl Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value)?;
-    writeln!(io::stdout(), "{json}").context(CANNOT_WRITE)
+    print_json(|serializer| value.serialize(serializer))
+}
+
+/// Prints an answer too long to hold as a JSON array.
+pub fn json_array(entries: impl Iterator<Item = impl Serialize>) -> Result<()> {
+    print_json(|serializer| serializer.collect_seq(entries))
+}
+
+type Printer<'a> = serde_json::Serializer<&'a mut BufWriter<Stdout>, PrettyFormatter<'static>>;
+
+fn print_json(write: impl FnOnce(&mut Printer<'_>) -> serde_json::Result<()>) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout());
+    (write(&mut Printer::pretty(&mut stdout)).map_err(io::Error::from))
+        .and_then(|()| writeln!(stdout))
+        .and_then(|()| stdout.flush())
+        .context(CANNOT_WRITE)
 }
 
 /// The exit status of a command that has judged: a closed pipe does not turn a failure into a pass.

@@ -38,7 +38,7 @@ impl Source {
 
     /// Shows the whole capture to `observer`, and warns of loss and damage.
     pub fn analyse(&self, observer: &mut impl Observer) -> Result<Session> {
-        self.stream(observer, true, |_, _| Ok(()))
+        self.stream(observer, true, |_| Ok(()))
     }
 
     /// [`Self::analyse`] for a command that writes as it goes: `drain` is called after each block.
@@ -46,16 +46,16 @@ impl Source {
         &self,
         observer: &mut O,
         show_progress: bool,
-        mut drain: impl FnMut(&mut O, &Reader) -> Result<()>,
+        mut drain: impl FnMut(&mut O) -> Result<()>,
     ) -> Result<Session> {
         let mut reader = self.open()?;
         let mut session = reader.session();
         let mut progress = Progress::new(&reader, show_progress);
         while reader.step(&mut session, observer, BLOCK_BYTES)? {
-            drain(observer, &reader)?;
+            drain(observer)?;
             progress.update(&reader);
         }
-        drain(observer, &reader)?;
+        drain(observer)?;
         drop(progress);
         session.model().caveats().iter().for_each(output::warn);
         Ok(session)

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use emb_decoder::model::Model;
 use emb_decoder::units::{Time, parse_ns};
-use emb_decoder::who::{StateAt, Who};
+use emb_decoder::who::{BitReport, StateAt, Who};
 use emb_trace_format::Classes;
 
 use crate::output;
@@ -76,18 +76,21 @@ impl Arguments {
     }
 
     fn print_setters(&self, who: &Who, model: &Model) -> Result<()> {
-        let mut bits = who.report(model);
-        bits.retain(|b| self.wants_thread(&b.thread) && self.wants_bit(b.bit, b.name.as_deref()));
+        let wanted = |b: &BitReport| {
+            self.wants_thread(&b.thread) && self.wants_bit(b.bit, b.name.as_deref())
+        };
+        let mut bits = who.reports(model).filter(wanted);
         if self.json {
-            output::json(&bits)
-        } else if !model.health().recorded.contains(Classes::NOTIFY) {
-            output::text("Notification bits were not recorded.\n")
-        } else if bits.is_empty() {
-            output::text("The capture shows no such bit being set.\n")
-        } else {
-            let paragraphs: Vec<_> = bits.iter().map(ToString::to_string).collect();
-            output::text(paragraphs.join("\n"))
+            return output::json_array(bits);
         }
+        match bits.next() {
+            Some(first) => output::text(first)?,
+            None if model.health().recorded.contains(Classes::NOTIFY) => {
+                output::text("The capture shows no such bit being set.\n")?;
+            }
+            None => output::text("Notification bits were not recorded.\n")?,
+        }
+        bits.try_for_each(|bit| output::text(format_args!("\n{bit}")))
     }
 
     fn print_state(&self, state: StateAt, time: u64, model: &Model) -> Result<()> {
