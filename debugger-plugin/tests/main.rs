@@ -1,5 +1,6 @@
 //! `embdbg` and the debuggers that call it, against firmware on QEMU.
 
+mod bootloader;
 mod crashes;
 mod damage;
 mod debuggers;

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use emb_trace_format::ObjectId;
-use emb_trace_format::descriptor::{Entry, SYMBOL as DESCRIPTOR_SYMBOL};
+use emb_trace_format::descriptor::{Entry, SYMBOL as DESCRIPTOR_SYMBOL, waker_bit};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
@@ -345,6 +345,9 @@ impl Symbols for Elf {
     }
 
     fn bit(&self, thread: u32, index: u8) -> Option<String> {
+        if u32::from(index) == waker_bit(self.layout().number(Entry::ApplicationBits)) {
+            return Some("K_WAKER".into());
+        }
         let (symbol, _) = self
             .0
             .symtab

@@ -2,6 +2,8 @@
 
 use core::ops::{BitAnd, BitOr, BitOrAssign};
 
+use emb_trace_format::descriptor::waker_bit;
+
 use crate::config::BitWord;
 
 /// A set of notification bits. Declare them with [`bits!`](crate::bits!), so that the tools can name them.
@@ -22,7 +24,7 @@ impl Bits {
     /// Reserved for a budget's overrun.
     pub const K_BUDGET: Self = Self(1 << (BitWord::BITS - 3));
     /// What the waker of a future sets. See [`Context::block_on`](crate::Context::block_on).
-    pub const K_WAKER: Self = Self(1 << (BitWord::BITS - 4));
+    pub const K_WAKER: Self = Self(1 << waker_bit(Self::APPLICATION_COUNT));
 
     /// The application's bit number `index`.
     ///

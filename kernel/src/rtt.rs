@@ -26,6 +26,8 @@ use rtt_target::ChannelMode;
 use rtt_target::rtt::{RttChannel, RttHeader};
 #[cfg(feature = "trace")]
 pub use trace::drain;
+#[cfg(feature = "trace")]
+pub(crate) use trace::ring_at_reset;
 
 #[doc(inline)]
 pub use crate::{__rtt_init as init, __rtt_join as join};

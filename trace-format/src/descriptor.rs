@@ -17,6 +17,11 @@ pub const STACK_FILL: u32 = 0xa5a5_a5a5;
 /// A value of [`Entry::ThreadWait`] from this one up means that the thread is not blocked.
 pub const WAIT_ENDED: u8 = 0x80;
 
+/// The number of the bit that a future's waker sets, given [`Entry::ApplicationBits`].
+pub const fn waker_bit(application_bits: u32) -> u32 {
+    (application_bits + 4).next_power_of_two() - 4
+}
+
 /// The start of the descriptor. The pointers follow at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]

@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb_trace_format::crash::{Summary, Tag, Writer};
 use emb_trace_format::recorder::{Output, Spill};
+use emb_trace_format::stretch::MAX_STRETCH_WORDS;
 use emb_trace_format::{FaultKind, Sync, Ticks};
 
 use super::gather::{add_summary, summary};
@@ -31,41 +32,50 @@ pub(super) fn add_last(lock: Locked<'_>, record: &mut Writer<'_>) {
         spilled(record);
     }
     let [older, newer] = recorder.ring_history(room(record) / 4);
-    // A ring that has not wrapped yet starts with zeros.
-    let mut words = older
-        .iter()
-        .chain(newer)
-        .skip_while(|word| word.load(Relaxed) == 0);
-    add(record, Tag::Trace, room(record), &mut words);
+    add_history(record, room(record), &mut older.iter().chain(newer));
     if !is_spilling {
         spilled(record);
     }
 }
 
-/// Makes a record of what the boot before left in the spill ring, if anything.
+/// Makes a record of what the boot before left in the two rings, if anything.
 pub(super) fn record_last_boot(lock: Locked<'_>) -> Option<()> {
-    let end = trace::spill_end_at_reset(lock)?;
     let boot = trace::boot_number(lock).wrapping_sub(1);
-    let (sync, newer) = halves(end, boot).next()?;
+    let mut spilled = halves(trace::spill_end_at_reset(lock), boot);
+    let [older, newer] = crate::rtt::ring_at_reset();
+    let ring = || older.iter().chain(newer);
+    let length = older.len() + newer.len();
+    let in_ring = (length.saturating_sub(MAX_STRETCH_WORDS)..length)
+        .rev()
+        .find_map(|start| Some((sync_of(boot, &mut ring().skip(start))?, start)));
+
+    let (newest_half, other_half) = (spilled.next(), spilled.next());
+    let is_newest = |sync: &Sync| newest_half.is_none_or(|(other, _)| sync.time > other.time);
+    let in_ring = in_ring.filter(|(sync, _)| is_newest(sync));
+    let sync = in_ring.map(|(sync, _)| sync).or(newest_half.map(|(sync, _)| sync))?;
     let now = summary(lock, FaultKind::Reset);
+    let is_this_build = sync.build_id == now.build_id;
     let summary = Summary {
         build_id: sync.build_id,
         boot: boot.into(),
         hz: sync.hz,
         uptime: Ticks(sync.time),
-        firmware_version: if sync.build_id == now.build_id {
-            now.firmware_version
-        } else {
-            0
-        },
+        firmware_version: if is_this_build { now.firmware_version } else { 0 },
         ..now
     };
     memory::rewrite(lock, &mut |record| {
         add_summary(record, &summary);
-        add(record, Tag::OpenStretch, usize::MAX, &mut newer.iter());
-        for (_, older) in halves(end, boot).skip(1) {
-            add(record, Tag::Trace, usize::MAX, &mut older.iter());
+        let mut sealed_end = length;
+        if let Some((_, start)) = in_ring {
+            add(record, Tag::OpenStretch, usize::MAX, &mut ring().skip(start));
+            sealed_end = start;
+        } else {
+            for (tag, half) in [(Tag::OpenStretch, newest_half), (Tag::Trace, other_half)] {
+                add(record, tag, usize::MAX, &mut half.iter().flat_map(|(_, words)| *words));
+            }
         }
+        let from = sealed_end.saturating_sub(record.room() / 4);
+        add_history(record, usize::MAX, &mut ring().take(sealed_end).skip(from));
     });
     Some(())
 }
@@ -73,11 +83,24 @@ pub(super) fn record_last_boot(lock: Locked<'_>) -> Option<()> {
 /// The stretches of `boot` in the spill ring, whose writing stopped at `end`. The newer is first.
 fn halves(end: u32, boot: u16) -> impl Iterator<Item = (Sync, &'static [AtomicU32])> {
     let spill: &'static Spill = &SPILL;
-    spill.halves(end).into_iter().map_while(move |half| {
-        let words = half.first_chunk::<{ Sync::WORDS }>()?.each_ref();
-        let sync = Sync::decode(&words.map(|word| word.load(Relaxed))).ok()?;
-        (sync.boot == boot).then_some((sync, half))
-    })
+    let halves = spill.halves(end).into_iter();
+    halves.map_while(move |half| Some((sync_of(boot, &mut half.iter())?, half)))
+}
+
+/// The sync that `words` start with, if it is of `boot`.
+#[inline(never)]
+fn sync_of(boot: u16, words: &mut dyn Iterator<Item = &AtomicU32>) -> Option<Sync> {
+    let mut sync = [0; Sync::WORDS];
+    for word in &mut sync {
+        *word = words.next()?.load(Relaxed);
+    }
+    Sync::decode(&sync).ok().filter(|sync| sync.boot == boot)
+}
+
+/// Adds a part of the trace ring, which starts with zeros until it has wrapped.
+fn add_history(record: &mut Writer<'_>, limit: usize, words: &mut dyn Iterator<Item = &AtomicU32>) {
+    let mut written = words.skip_while(|word| word.load(Relaxed) == 0);
+    add(record, Tag::Trace, limit, &mut written);
 }
 
 #[inline(never)]

@@ -65,7 +65,7 @@ pub fn report(message: &str) -> Result {
 /// Makes a record of the last boot's flight recorder, after a reset that ran no handler, such as a
 /// hardware watchdog's. Returns whether it had any events.
 ///
-/// Call it early in `main`: the events last only until this boot's fill the trace ring.
+/// Call it before `emb::rtt::init!`, which wipes the trace ring. Like that, it starts the clock.
 ///
 /// # Errors
 /// [`Error::Exists`](crate::Error::Exists) if there is a record that has not been cleared.

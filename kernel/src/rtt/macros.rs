@@ -13,11 +13,11 @@
 /// | `trace: BYTES` | 4096 | The size of the trace ring, from 288 up |
 /// | `log: BYTES` or `log: off` | 1024 | The size of the log ring. Unless it is off, this is defmt's global logger, and the link needs `-Tdefmt.x` |
 /// | `timestamp: off` | on | Leaves `defmt::timestamp!` to the application. Logs are then placed by their arrival |
-/// | `section: "NAME"` | `.bss` | The linker section of the control block and the rings. It need not be initialised |
+/// | `section: "NAME"` | `.uninit.emb.rtt` | The linker section of the control block and the rings. It need not be initialised |
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __rtt_init {
-    ($($options:tt)*) => { $crate::__rtt!(init [4096] [1024] [on] [] $($options)*) };
+    ($($options:tt)*) => { $crate::__rtt!(init [4096] [1024] [on] [".uninit.emb.rtt"] $($options)*) };
 }
 
 /// Adds the trace to a control block that the application has set up, in its first empty up channel.
@@ -72,6 +72,17 @@ macro_rules! __rtt {
         const _: () = {
             use $crate::rtt::defmt;
             ::core::assert!($bytes >= 64, "the log ring needs at least 64 bytes; `log: off` leaves it out");
+
+            // Without the script the link would succeed, and no message could be decoded.
+            unsafe extern "C" {
+                static __DEFMT_MARKER_END: u8;
+            }
+            #[used]
+            #[unsafe(export_name = "emb_needs_the_linker_flag__add_-Tdefmt.x")]
+            static NEEDS_SCRIPT: &u8 = {
+                // SAFETY: it is never read.
+                unsafe { &__DEFMT_MARKER_END }
+            };
 
             #[defmt::global_logger]
             struct Logger;

@@ -40,9 +40,10 @@ pub(super) fn note_spill_end(lock: Locked<'_>) {
     SPILL_END_AT_RESET.get(lock).set(SPILL.write.load(Relaxed));
 }
 
-/// That end, unless this boot has begun to overwrite the ring.
-pub(crate) fn spill_end_at_reset(lock: Locked<'_>) -> Option<u32> {
-    (SPILL.write.load(Relaxed) == 0).then(|| SPILL_END_AT_RESET.get(lock).get())
+/// That end, or zero if this boot has begun to overwrite the ring.
+pub(crate) fn spill_end_at_reset(lock: Locked<'_>) -> u32 {
+    let is_intact = SPILL.write.load(Relaxed) == 0;
+    if is_intact { SPILL_END_AT_RESET.get(lock).get() } else { 0 }
 }
 
 pub(crate) fn boot_number(lock: Locked<'_>) -> u16 {

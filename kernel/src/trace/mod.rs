@@ -77,3 +77,12 @@ pub fn freeze() {
 pub fn thaw() {
     crate::lock::masked(|lock| set_frozen(lock, false));
 }
+
+/// Lets a reader trust every event so far. The kernel does this by itself within 100 ms, so call
+/// it only before the trace is cut off, as by a reset or the end of an emulator's run.
+pub fn flush() {
+    crate::lock::masked(|lock| {
+        crate::kernel::boot(lock);
+        seal(lock);
+    });
+}

@@ -233,7 +233,12 @@ impl<'r> Recorder<'r> {
         stretch.synced_count.set(self.count());
         let spill = stretch.spill.get()?;
         let (output, offset) = (self.output(), self.head.offset());
-        if let Some(ring) = stretch.ring.get() {
+        let half = spill.words.len() as u32 / 2 * 4;
+        // Until someone reads it, the ring is part of the flight recorder. It freezes with it, and
+        // its stretches are as short, so that a crash record's tail holds a whole one and more.
+        let is_unread = self.read_offset() == Some(0);
+        let is_frozen = stretch.frozen.get() && is_unread && stretch.ring_write.get() != 0;
+        if let Some(ring) = stretch.ring.get().filter(|_| !is_frozen) {
             let free = ring.free(if output == Output::Ring {
                 offset
             } else {
@@ -260,6 +265,7 @@ impl<'r> Recorder<'r> {
                 self.seal(now);
                 let write = stretch.ring_write.get();
                 let capacity = (ring.bytes() / 8).min(MAX_STRETCH_WORDS as u32) * 4;
+                let capacity = if is_unread { capacity.min(half) } else { capacity };
                 self.head.aim(ring.words, ring.write, write);
                 self.open(source, now, Output::Ring, capacity);
                 source.opened();
@@ -282,7 +288,6 @@ impl<'r> Recorder<'r> {
         if stretch.frozen.get() {
             return None;
         }
-        let half = spill.words.len() as u32 / 2 * 4;
         let newest = spill.write.load(Ordering::Relaxed);
         let capacity = half.min(MAX_STRETCH_WORDS as u32 * 4);
         let room = capacity

@@ -17,7 +17,14 @@ unsafe extern "C" {
     static __sidata: u32;
     static __sdata: u32;
     static __edata: u32;
+    static __eexceptions: u32;
 }
+
+/// Without cortex-m-rt's script the link fails, and its message then has this name.
+#[used]
+#[unsafe(export_name = "emb_needs_the_linker_flag__add_-Tlink.x")]
+// SAFETY: it is never read.
+static NEEDS_SCRIPT: &u32 = unsafe { &__eexceptions };
 
 unsafe extern "Rust" {
     #[link_name = "emb_needs_a_clock__add_emb_systick_or_emb_clock_to_your_firmware"]

@@ -84,6 +84,16 @@ fn table_in_use() -> usize {
     unsafe { VTOR.read_volatile() }
 }
 
+/// An STM32 leaves VTOR at zero, and shows the start of its flash there.
+fn uses_own_table() -> bool {
+    const RESET_AT_ZERO: *const usize = 4 as _;
+    match table_in_use() {
+        // SAFETY: the core reads its vectors there.
+        0 => (unsafe { RESET_AT_ZERO.read_volatile() }) == Reset as *const () as usize,
+        table => table == (&raw const __vector_table).addr(),
+    }
+}
+
 /// Moves to the traced table. A table that the firmware or a bootloader put elsewhere is left in use.
 pub(crate) fn trace_interrupts() {
     let groups = if MOST_INTERRUPTS > 32 {
@@ -93,7 +103,7 @@ pub(crate) fn trace_interrupts() {
         1
     };
     let covers_all = INTERRUPTS >= MOST_INTERRUPTS.min(groups as usize * 32);
-    if WANTED && covers_all && table_in_use() == (&raw const __vector_table).addr() {
+    if WANTED && covers_all && uses_own_table() {
         // SAFETY: the table is aligned, has an entry for every exception, and leads to the same handlers.
         unsafe { VTOR.write_volatile(ptr::from_ref(&TRACED).addr()) };
         cpu::await_switch();

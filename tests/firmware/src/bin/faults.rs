@@ -53,7 +53,7 @@ fn safe_state() -> ! {
 fn wild_read() {
     // SAFETY: none; nothing answers at this address.
     unsafe {
-        core::arch::asm!("ldr r0, [r0]", inout("r0") 0xdead_bee0_u32 => _, in("r1") 0x1111, in("r5") 0x5555, in("r12") 0xcccc)
+        core::arch::asm!("ldr r0, [r0]", inout("r0") 0xdead_bee0_u32 => _, in("r1") 0x1111, in("r5") 0x5555)
     };
 }
 
@@ -181,10 +181,10 @@ fn main() -> ! {
         !argument("before-boot") || crash::last(|_| ()).is_some(),
         "too early"
     );
-    emb::rtt::init!(trace: 1024, log: off);
     if black_box(&RESTARTED).load(Relaxed) == 1 {
         assert_eq!(crash::recover(), Ok(true));
     }
+    emb::rtt::init!(trace: 1024, log: off);
     save_record();
     interrupt::UART0.enable();
     QUEUE.start(&QUEUE_STACK).unwrap();

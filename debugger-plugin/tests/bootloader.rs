@@ -1,0 +1,62 @@
+//! Behind a bootloader that dirties RAM, build B uploads what build A left, and `embdbg` explains it.
+//! Build A has panic-probe and flip-link, and its vector table is not at zero.
+
+use emb_board::{Firmware, PATIENCE, Qemu, repository};
+use serde_json::Value;
+
+use crate::rig::*;
+
+const WORKSPACE: &str = "tests/field/firmware";
+
+/// What `embdbg` makes of the upload, given only a directory with both builds.
+fn explained(case: &str) -> Value {
+    let build = |binary| Firmware::new(binary).workspace(WORKSPACE).build().unwrap();
+    let releases = tempfile::tempdir().unwrap();
+    let mut qemu = Qemu::new(&build("bootloader")).args(["-semihosting-config", &format!("arg={case}")]);
+    for binary in ["build-a", "build-b"] {
+        let elf = releases.path().join(binary);
+        std::fs::copy(build(binary).elf, &elf).unwrap();
+        qemu = qemu.args(["-device", &format!("loader,file={}", elf.display())]);
+    }
+    let outcome = qemu.run(PATIENCE).unwrap();
+    assert_eq!(outcome.code, 0, "{}", outcome.output);
+    let upload = releases.path().join("upload");
+    std::fs::write(&upload, outcome.file("record.bin").unwrap()).unwrap();
+    let mut embdbg = patient(EMBDBG);
+    embdbg.arg("crash").arg(releases.path()).arg("--record").arg(&upload);
+    let said = Said::by(embdbg.arg("--json")).success();
+    println!("{said}");
+    serde_json::from_str(&said).unwrap()
+}
+
+fn functions(crash: &Value) -> String {
+    column(&crash["backtrace"]["frames"], "function").join(" ")
+}
+
+#[test]
+fn a_panic_through_panic_probe_is_explained_from_the_upload_alone() {
+    let crash = explained("panic");
+    let source = std::fs::read_to_string(repository().join(WORKSPACE).join("src/bin/build-a.rs")).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("a frame of")).unwrap();
+    assert_eq!(crash["site"], format!("src/bin/build-a.rs:{line}"));
+    assert_eq!((&crash["cause"], &crash["message"]), (&"panic".into(), &"a frame of 300 bytes".into()));
+    assert_eq!((&crash["item"], &crash["firmware_version"]), (&"build_a::PARSE".into(), &1.into()));
+    assert_eq!(pending(&crash, "emb::SYSTEM_QUEUE"), ["build_a::UPLOAD"]);
+    holds(&functions(&crash), &["build_a::parse", "WorkQueue::serve"]);
+    // Interrupts were timed, so the kernel took over the relocated vector table.
+    holds(&crash["events"].to_string(), &["isr_enter", "build_a::POLL", "build_a::PARSE", "fault"]);
+}
+
+#[test]
+fn the_events_before_a_bare_reset_reach_the_next_build() {
+    let crash = explained("reset");
+    assert_eq!(crash["cause"], "reset");
+    holds(&crash["events"].to_string(), &["build_a::POLL", "last words"]);
+}
+
+#[test]
+fn an_interrupt_stack_that_flip_link_lets_run_off_ram_is_recorded() {
+    let crash = explained("deep-interrupt");
+    assert_eq!(crash["cause"], "stack_overflow");
+    holds(&crash["events"].to_string(), &["TIMER1", "fault"]);
+}
