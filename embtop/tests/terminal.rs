@@ -10,14 +10,7 @@ use emb_decoder::capture::Piece;
 use emb_decoder::symbols::{SourceLine, Symbols};
 use embtop::{App, Look, Origin, State};
 
-use crate::support::{Tmux, command, outcome, plant, report};
-
-fn signal(name: &str, pid: &str) -> bool {
-    let sent = Command::new("sh")
-        .args(["-c", "kill -s $0 $1", name, pid])
-        .output();
-    sent.unwrap().status.success()
-}
+use crate::support::{Tmux, command, outcome, plant, report, signal};
 
 /// A process whose parent has gone may stay a zombie, where nothing reaps it.
 fn has_ended(pid: &str) -> bool {

@@ -79,6 +79,9 @@ fn a_uart_carries_the_trace_and_state_is_restated_for_a_late_reader() {
     let mut watch = Watch::start(embtop().arg(&puppet.image.elf).args(["--serial", port]));
     watch.until_it_says("nothing arrives");
     puppet.order(Order::UseUart).unwrap();
+    watch.until("most of the ring", |seen| seen.health().bytes > 6000);
+    // Nothing is restated until the target is next active.
+    puppet.order(Order::Rest).unwrap();
     let stuck = Some((Some("BLOCKER"), vec!["FIRST", "SECOND"]));
     watch.until("the stuck queue", |seen| seen.queue() == stuck);
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use emb_board::{Puppet, wait_for};
@@ -11,16 +11,14 @@ use emb_decoder::model::{Health, Model, Notice, Observer, Started, Step};
 use emb_trace_format::Event;
 use tempfile::TempDir;
 
+use crate::support::{command, signal};
+
 /// A process that ends with the test.
 pub struct Process(pub Child);
 
 impl Process {
     pub fn signal(&mut self, name: &str) -> ExitStatus {
-        let id = self.0.id().to_string();
-        let kill = Command::new("sh")
-            .args(["-c", r#"kill -s "$0" "$1""#, name, &id])
-            .status();
-        assert!(kill.unwrap().success());
+        assert!(signal(name, &self.0.id().to_string()));
         self.wait()
     }
 
@@ -36,13 +34,8 @@ impl Drop for Process {
     }
 }
 
-/// embtop, with none of the developer's own probe settings.
 pub fn embtop() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_embtop"));
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("PROBE_RS_")) {
-        command.env_remove(name);
-    }
-    command
+    command(Path::new("."), "")
 }
 
 /// embtop on the puppet's probe.
@@ -120,7 +113,9 @@ impl Watch {
             Ok(found)
         });
         found.unwrap_or_else(|error| {
-            let seen = self.seen().map(|seen| (*seen.health(), seen.story.steps));
+            let seen = self
+                .seen()
+                .map(|seen| (*seen.health(), seen.steps().last().copied()));
             panic!("{error}\n{}\n{seen:?}", self.output())
         })
     }

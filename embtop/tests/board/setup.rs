@@ -1,26 +1,27 @@
 //! A set-up that is wrong gets a cause, a next step and exit status 2; `--doctor` finds it too.
 
 use std::process::Command;
+use std::time::Duration;
 
-use emb_board::{Fault, Firmware, Order, Puppet};
+use emb_board::{Fault, Firmware, Machine, Order, Puppet};
 use emb_decoder::elf::Elf;
 use emb_decoder::symbols::Symbols;
 use emb_trace_format::descriptor::SYMBOL;
 
 use super::rig::{Watch, embtop, on_probe};
+use crate::support::outcome;
 
 #[track_caller]
 fn assert_refused(command: &mut Command, cause: &str, next_step: &str) {
-    let output = command.arg("--headless").output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(2), "{message}");
+    let (status, output, message) = outcome(command.arg("--headless"));
+    assert_eq!(status, 2, "{message}");
     let first_line = message.lines().next().unwrap_or_default();
     assert!(
         first_line.contains(cause) && message.contains(next_step),
         "{message}"
     );
     assert!(
-        message.lines().count() <= 2 && output.stdout.is_empty(),
+        message.lines().count() <= 2 && output.is_empty(),
         "{message}"
     );
 }
@@ -111,19 +112,15 @@ fn the_variables_of_probe_rs_are_honoured() {
 }
 
 /// Runs the doctor, and returns its exit status and the line about each of `subjects`.
-fn doctor<const N: usize>(
-    command: &mut Command,
-    subjects: [&str; N],
-) -> (Option<i32>, [String; N]) {
-    let output = command.arg("--doctor").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
+fn doctor<const N: usize>(command: &mut Command, subjects: [&str; N]) -> (i32, [String; N]) {
+    let (status, report, _) = outcome(command.arg("--doctor"));
     let line = |subject: &str| {
         let mut lines = report.lines();
         let line = lines.find(|line| line.get(5..).is_some_and(|rest| rest.starts_with(subject)));
         line.unwrap_or_else(|| panic!("nothing on {subject}:\n{report}"))
             .to_owned()
     };
-    (output.status.code(), subjects.map(line))
+    (status, subjects.map(line))
 }
 
 #[test]
@@ -131,9 +128,10 @@ fn the_doctor_passes_a_sound_set_up_and_disturbs_nothing() {
     let puppet = Puppet::start().unwrap();
     puppet.order(Order::Tick).unwrap();
     let (_, lines) = doctor(
-        &mut on_probe(&puppet),
+        on_probe(&puppet).args(["--speed", "1000"]),
         ["mutexes", "probe", "chip", "build id", "trace"],
     );
+    assert!(lines[2].ends_with("at 1000 kHz"), "{lines:#?}");
     assert!(
         lines.iter().all(|line| line.starts_with("ok")),
         "{lines:#?}"
@@ -146,11 +144,11 @@ fn the_doctor_finds_a_link_that_is_too_slow() {
     let puppet = Puppet::start().unwrap();
     puppet
         .probe
-        .inject(Fault::Delay(std::time::Duration::from_millis(10)))
+        .inject(Fault::Delay(Duration::from_millis(10)))
         .unwrap();
     puppet.order(Order::Flood).unwrap();
     let (status, [line]) = doctor(&mut on_probe(&puppet), ["bandwidth"]);
-    assert!(status == Some(2) && line.starts_with("FAIL"), "{line}");
+    assert!(status == 2 && line.starts_with("FAIL"), "{line}");
 }
 
 #[test]
@@ -158,13 +156,13 @@ fn the_doctor_finds_a_halted_core() {
     let puppet = Puppet::start().unwrap();
     puppet.probe.halt().unwrap();
     let (status, [line]) = doctor(&mut on_probe(&puppet), ["trace"]);
-    assert!(status == Some(2) && line.contains("halted"), "{line}");
+    assert!(status == 2 && line.contains("halted"), "{line}");
 }
 
 #[test]
 fn the_doctor_finds_embassys_thread_mode_mutex() {
     let image = Firmware::new("guest")
-        .machine(emb_board::Machine::Microbit)
+        .machine(Machine::Microbit)
         .build()
         .unwrap();
     let mut command = embtop();
@@ -173,7 +171,18 @@ fn the_doctor_finds_embassys_thread_mode_mutex() {
         .args(["--chip", "Cortex-M0", "--probe", "0000:0000:none"]);
     let (status, [line]) = doctor(&mut command, ["mutexes"]);
     assert!(
-        status == Some(2) && line.starts_with("FAIL") && line.contains("ThreadModeRawMutex"),
+        status == 2 && line.starts_with("FAIL") && line.contains("ThreadModeRawMutex"),
         "{line}"
+    );
+}
+
+#[test]
+fn probes_are_listed_by_selector_or_their_absence_is_explained() {
+    let (status, listing, advice) = outcome(embtop().arg("--list-probes"));
+    assert_eq!(status, 0);
+    assert_eq!(listing.is_empty(), advice.contains("Plug one in"));
+    assert!(
+        listing.lines().all(|line| line.get(4..5) == Some(":")),
+        "{listing}"
     );
 }

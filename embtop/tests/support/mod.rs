@@ -99,10 +99,17 @@ pub fn command(directory: &Path, arguments: &str) -> Command {
         .current_dir(directory)
         .args(arguments.split_whitespace())
         .stdin(Stdio::null());
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("PROBE_RS_")) {
+        command.env_remove(name);
+    }
     command
-        .env_remove("PROBE_RS_CHIP")
-        .env_remove("PROBE_RS_PROBE");
-    command
+}
+
+pub fn signal(name: &str, pid: &str) -> bool {
+    let sent = Command::new("sh")
+        .args(["-c", "kill -s $0 $1", name, pid])
+        .output();
+    sent.unwrap().status.success()
 }
 
 /// The exit status, standard output and standard error.

@@ -121,8 +121,10 @@ impl Glasgow {
                     answer.extend(value.to_le_bytes());
                 }
                 Answer::Ok(_) => answer.push(0x11),
-                Answer::Wait => answer.push(0x12),
-                Answer::Fault => answer.push(0x14),
+                // A refusal ends the batch, as on a CMSIS-DAP probe. probe-rs stops reading there,
+                // and would take further answers for those to its next commands.
+                Answer::Wait => return Ok([answer, vec![0x12]].concat()),
+                Answer::Fault => return Ok([answer, vec![0x14]].concat()),
             }
         }
         Ok(answer)
