@@ -61,7 +61,10 @@ pub(crate) fn write(
     registers: &Registers,
     last_event: &dyn Fn(),
 ) {
+    let kernel = kernel(lock);
+    let uptime = kernel.booted.get().then(|| clock::stamp(lock).ticks);
     let mut summary = Summary {
+        uptime: Ticks(uptime.unwrap_or(0)),
         exception: ObjectId(fault::exception_of(registers)),
         line: cause.line,
         column: cause.column,
@@ -72,10 +75,6 @@ pub(crate) fn write(
         begin(record, &summary, cause, registers)
     });
 
-    let kernel = kernel(lock);
-    if kernel.booted.get() {
-        summary.uptime = Ticks(clock::stamp(lock).ticks);
-    }
     let mut stack = Region::EMPTY;
     if let Some(thread) = cause
         .thread
@@ -118,7 +117,7 @@ pub(super) fn summary(lock: Locked<'_>, kind: FaultKind) -> Summary {
     let (firmware_version, reset_reason) = super::VERSION_AND_REASON.get(lock).get();
     Summary {
         kind_code: kind as u32,
-        build_id: port::build_id(),
+        build_id: trace::known_build_id(lock).unwrap_or_else(port::build_id),
         boot: trace::boot_number(lock).into(),
         hz: time::stamp_hz(),
         uptime: Ticks(0),

@@ -10,8 +10,8 @@ use emb_trace_format::crash::Registers;
 use crate::port;
 use crate::stack::Region;
 
-/// The main stack that writing a record and a short action need.
-const HEADROOM: usize = 768;
+/// The main stack that writing a record needs.
+const HEADROOM: usize = 1280;
 const THUMB: u32 = 1 << 24;
 const EXCEPTION_NUMBER: u32 = 0x1ff;
 /// In EXC_RETURN.

@@ -55,3 +55,8 @@ nothing! {
 pub(crate) fn boot_number(_: Locked<'_>) -> u16 {
     0
 }
+
+#[cfg(target_os = "none")]
+pub(crate) fn known_build_id(_: Locked<'_>) -> Option<u32> {
+    None
+}

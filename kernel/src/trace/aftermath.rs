@@ -46,6 +46,12 @@ pub(crate) fn spill_end_at_reset(lock: Locked<'_>) -> u32 {
     if is_intact { SPILL_END_AT_RESET.get(lock).get() } else { 0 }
 }
 
+/// The build id, if the recorder has computed it. Doing so reads all of the image.
+pub(crate) fn known_build_id(lock: Locked<'_>) -> Option<u32> {
+    let build_id = tracer(lock).recorder.identity().build_id;
+    kernel(lock).booted.get().then_some(build_id)
+}
+
 pub(crate) fn boot_number(lock: Locked<'_>) -> u16 {
     tracer(lock).recorder.identity().boot
 }

@@ -243,7 +243,7 @@ fn a_version_1_record_stays_readable() {
     let record = Record::parse(&bytes).unwrap();
     let summary = record.summary();
     assert_eq!(summary.kind(), Some(FaultKind::Panic));
-    assert_eq!((summary.hz, summary.stack_size), (25_000_000, 512));
+    assert_eq!((summary.hz, summary.stack_size), (25_000_000, 768));
     assert_eq!((summary.firmware_version, summary.reset_reason), (0x0102, 4));
     assert_eq!(record.file(), Some("src/bin/faults.rs"));
     assert_eq!(record.message(), Some("sensor 7 is gone"));
@@ -252,6 +252,6 @@ fn a_version_1_record_stays_readable() {
     assert!(queue.pending().map(|item| item.age.0 / 25_000).eq([1, 1]));
     let (address, stack) = record.stacks().next().unwrap();
     assert_eq!(record.registers().unwrap().get(Registers::SP), Some(address));
-    assert_eq!(address + stack.len() as u32, summary.stack_bottom + 512);
+    assert_eq!(address + stack.len() as u32, summary.stack_bottom + 768);
     assert!(!emb_decoder::snapshot::events_before(&record).is_empty());
 }

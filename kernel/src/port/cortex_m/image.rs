@@ -82,8 +82,8 @@ impl Line {
     }
 
     pub(crate) fn location(self) -> Option<&'static Location<'static>> {
-        // SAFETY: any other value came from a static reference.
-        (self.0 != Self::NONE.0).then(|| unsafe { &*self.0 })
+        // SAFETY: any value above the base came from a static reference.
+        (self.0.addr() > (&raw const __srodata).addr()).then(|| unsafe { &*self.0 })
     }
 
     #[inline(always)]

@@ -15,9 +15,9 @@ emb_firmware::clock!();
 emb::fault_handlers!(safe_state);
 
 static APP: Thread = Thread::new(Priority::new(3));
-static APP_STACK: Stack<1024> = Stack::new();
+static APP_STACK: Stack<896> = Stack::new();
 static QUEUE: WorkQueue = WorkQueue::new(Priority::new(2));
-static QUEUE_STACK: Stack<512> = Stack::new();
+static QUEUE_STACK: Stack<768> = Stack::new();
 static FAULTY: Work = Work::new(faulty);
 static BEHIND: [Work; 2] = [const { Work::new(|_| {}) }; 2];
 static NOISE: Work = Work::new(|_| {});
