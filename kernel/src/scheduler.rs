@@ -47,6 +47,20 @@ pub(crate) fn switch(lock: Locked<'_>) -> &'static Thread {
 }
 
 /// While one of these exists, no other thread runs. Interrupts still do.
+///
+/// ```
+/// use emb::{WorkState, prelude::*};
+///
+/// static URGENT: Work = Work::new(|_| {});
+///
+/// emb::sim::test(|cx| {
+///     let lock = cx.lock_scheduler().unwrap();
+///     SYSTEM_QUEUE.submit(&URGENT).unwrap();
+///     assert_eq!(URGENT.state(), WorkState::Pending);
+///     drop(lock);
+///     assert_eq!(URGENT.state(), WorkState::Idle);
+/// });
+/// ```
 #[must_use = "the scheduler is unlocked when this is dropped"]
 pub struct SchedulerLock<'cx>(PhantomData<&'cx Context>);
 

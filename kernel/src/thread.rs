@@ -48,6 +48,27 @@ impl Priority {
 }
 
 /// A thread of execution with its own stack and notification bits.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static MOTOR: Thread = Thread::new(Priority::new(4));
+/// static MOTOR_STACK: Stack<1024> = Stack::new();
+/// emb::bits! { STOP = 0 }
+///
+/// fn motor(cx: &Context) {
+///     let mut next = Instant::now();
+///     while cx.wait_any(STOP, next).is_err() {
+///         next += 1.millis(); // From the last deadline, so it does not drift.
+///     }
+/// }
+///
+/// emb::sim::test(|cx| {
+///     MOTOR.start(&MOTOR_STACK, motor).unwrap();
+///     MOTOR.notify(STOP).unwrap();
+///     MOTOR.join(cx, 1.millis()).unwrap();
+/// });
+/// ```
 #[repr(C, align(8))]
 pub struct Thread {
     /// What other threads wait on when they wait for this one. First, so that both have one id.

@@ -14,6 +14,19 @@ use crate::trace::{self, Site, Traced};
 use crate::{Canceled, Context, Result, Work, WorkQueue, fault};
 
 /// Calls a function once or periodically. Any context may start or stop it.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static BEATS: Semaphore = Semaphore::new(0);
+/// static HEARTBEAT: Timer = Timer::new(|_| BEATS.give().unwrap());
+///
+/// emb::sim::test(|cx| {
+///     HEARTBEAT.start_periodic(10.millis(), 10.millis()).unwrap();
+///     cx.sleep(35.millis()).unwrap();
+///     assert_eq!((BEATS.count(), HEARTBEAT.overruns()), (3, 0));
+/// });
+/// ```
 #[repr(C)]
 pub struct Timer {
     pub(crate) work: Work,

@@ -5,6 +5,7 @@
 )]
 
 pub(crate) mod clock;
+mod cycles;
 pub(crate) mod deadline;
 mod delay;
 #[cfg(feature = "embassy-time")]
@@ -14,6 +15,7 @@ use core::cmp::Ordering;
 use core::ops::{Add, AddAssign, Mul, Sub};
 
 pub use clock::{Clock, Driver, stamp_hz};
+pub use cycles::CycleCounter;
 pub use deadline::{alarm, next_deadline};
 pub use delay::Delay;
 
@@ -216,6 +218,20 @@ impl Sub for Instant {
 }
 
 /// How long a call may block. A [`Duration`] and an [`Instant`] both convert to it.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static REPLY: Semaphore = Semaphore::new(0);
+///
+/// emb::sim::test(|cx| {
+///     let deadline = Instant::now() + 5.millis();
+///     assert!(REPLY.take(cx, NoWait).is_err());
+///     assert!(REPLY.take(cx, 1.millis()).is_err());
+///     assert!(REPLY.take(cx, deadline).is_err());
+///     assert_eq!(Instant::now(), deadline);
+/// });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timeout {
     /// Not at all.

@@ -10,6 +10,22 @@ use crate::trace::Site;
 use crate::{Context, Error, Result, Timer};
 
 /// A work item that is submitted after a delay. Any context may schedule or cancel it.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static PRESSES: Semaphore = Semaphore::new(0);
+/// static DEBOUNCE: DelayedWork = DelayedWork::new(|_| PRESSES.give().unwrap());
+///
+/// emb::sim::test(|cx| {
+///     for _bounce in 0..5 {
+///         DEBOUNCE.reschedule(&SYSTEM_QUEUE, 20.millis()).unwrap();
+///         cx.sleep(2.millis()).unwrap();
+///     }
+///     cx.sleep(1.secs()).unwrap();
+///     assert_eq!(PRESSES.count(), 1);
+/// });
+/// ```
 #[repr(transparent)]
 pub struct DelayedWork(Timer);
 

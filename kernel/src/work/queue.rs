@@ -28,6 +28,22 @@ pub(crate) type Ticket = u32;
 /// A thread that runs [`Work`] items one at a time, in the order of their submits.
 ///
 /// A handler may block, but then delays every item behind it. Give urgent work its own queue.
+///
+/// ```
+/// use emb::prelude::*;
+///
+/// static STORAGE: WorkQueue = WorkQueue::new(Priority::new(0));
+/// static STORAGE_STACK: Stack<2048> = Stack::new();
+/// static ERASE: Work = Work::new(|cx| cx.sleep(40.millis()).unwrap());
+///
+/// emb::sim::test(|cx| {
+///     STORAGE.start(&STORAGE_STACK).unwrap();
+///     STORAGE.submit(&ERASE).unwrap();
+///     assert_eq!(STORAGE.submit(&ERASE), Err(emb::Error::Exists));
+///     STORAGE.flush(cx, Forever).unwrap();
+///     assert!(STORAGE.statistics().max_duration_ns >= 40_000_000);
+/// });
+/// ```
 #[repr(C)]
 pub struct WorkQueue {
     pub(crate) thread: Thread,

@@ -16,6 +16,7 @@ cases![
     callbacks_run_on_the_system_queue,
     next_deadline_is_the_earliest,
     the_alarm_allows_for_its_latency,
+    a_cycle_counter_counts_if_there_is_one,
     stamps_keep_pace_with_kernel_time,
     time_stays_right_across_wraps,
 ];
@@ -178,6 +179,12 @@ fn the_alarm_allows_for_its_latency(_: &Context) {
     if let Some(alarm) = (crate::port::PORT.unhurried_alarm_micros)() {
         assert!((least - 1..=beats(2).as_micros() as u32).contains(&alarm));
     }
+}
+
+fn a_cycle_counter_counts_if_there_is_one(_: &Context) {
+    let cycles = emb::time::CycleCounter::start();
+    burn(beats(1));
+    assert!(cycles.is_none_or(|cycles| cycles.elapsed() > 10_000));
 }
 
 fn stamps_keep_pace_with_kernel_time(cx: &Context) {
