@@ -31,6 +31,20 @@ fn main() {
     };
     let interrupts = number("EMB_INTERRUPTS", 0..=most_interrupts, most_interrupts);
 
+    // Every core with BASEPRI has its top three bits. A lower bit might read as zero, and mask nothing.
+    let ceiling = choice(
+        "EMB_CEILING",
+        &["0", "32", "64", "96", "128", "160", "192", "224"],
+        "0",
+    );
+    if ceiling != "0" && (is("thumbv6m") || is("thumbv8m.base")) {
+        refuse(
+            "EMB_CEILING",
+            ceiling,
+            "0, because this core has no BASEPRI",
+        );
+    }
+
     let constants = [
         ("TINY", "bool", tiny.to_string()),
         (
@@ -82,6 +96,7 @@ fn main() {
             number("EMB_EMBASSY_WAKERS", 1..=256, 8).to_string(),
         ),
         ("INTERRUPTS", "usize", interrupts.to_string()),
+        ("CEILING", "u8", ceiling.to_owned()),
         (
             "THREAD_SLOTS",
             "usize",
@@ -136,6 +151,7 @@ fn main() {
             "emb_small",
             env::var("OPT_LEVEL").is_ok_and(|level| level != "2" && level != "3"),
         ),
+        ("emb_ceiling", ceiling != "0" && is("thumb")),
         ("emb_baseline", is("thumbv6m") || is("thumbv8m.base")),
         ("emb_v8m", is("thumbv8m")),
         // These cores may have an FPU or a cache, whatever floating-point ABI the target has.

@@ -44,6 +44,9 @@ pub(crate) fn masked<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
 /// Like [`masked`], at the edge of a handler, where interrupts are known to be unmasked.
 #[inline(always)]
 pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
+    if cfg!(emb_ceiling) {
+        return masked(section);
+    }
     port::mask_in_handler();
     let result = section(Locked(PhantomData));
     port::unmask_in_handler();

@@ -73,7 +73,7 @@ fn record(lock: Locked<'_>, mut cause: Cause<'_>, mut registers: Registers, site
 /// Masks interrupts for good and writes the crash record. Call it from your own panic handler.
 #[inline(never)]
 pub fn record_panic(info: &PanicInfo<'_>) {
-    port::mask();
+    port::mask_for_good();
     masked(|lock| {
         super::with_registers(lock, |registers| {
             let cause = Cause::at(FaultKind::Panic, info.location(), Message::Panic(info));
@@ -95,7 +95,7 @@ pub fn record_hard_fault(frame: &ExceptionFrame) {
 
 pub(super) fn hard_fault(frame: u32, pushed: Option<&Pushed>) {
     let was_masked = primask::read().is_inactive();
-    port::mask();
+    port::mask_for_good();
     masked(|lock| {
         if is_recorded(lock) {
             return;
@@ -138,7 +138,7 @@ pub fn act(action: fn() -> !) -> ! {
 /// Stops with interrupts masked, and all state left for a debugger.
 /// A reader that attaches later is still told of the fault.
 pub fn halt() -> ! {
-    port::mask();
+    port::mask_for_good();
     loop {
         trace::repeat_fault();
         cortex_m::asm::nop();
@@ -147,7 +147,7 @@ pub fn halt() -> ! {
 
 /// Resets the chip. A reader that is listening first gets up to 250 ms to take the last events.
 pub fn reboot() -> ! {
-    port::mask();
+    port::mask_for_good();
     trace::await_reader();
     SCB::sys_reset()
 }

@@ -57,7 +57,7 @@ pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
 #[inline(never)]
 pub(crate) fn blame(kind: FaultKind, switched_out: Option<&'static Thread>, site: Site) -> ! {
     // Never unmasked again, so nothing runs between the event and the stop.
-    port::mask();
+    port::mask_for_good();
     stop(record(kind, site), switched_out)
 }
 

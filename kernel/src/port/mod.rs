@@ -6,7 +6,7 @@ pub(crate) mod cortex_m;
 #[cfg(all(target_os = "none", feature = "trace"))]
 pub(crate) use cortex_m::vectors::*;
 #[cfg(target_os = "none")]
-pub(crate) use cortex_m::{cpu::*, image::*, switch::*};
+pub(crate) use cortex_m::{cpu::*, image::*, mask::*, switch::*};
 
 #[cfg(not(target_os = "none"))]
 pub mod sim;

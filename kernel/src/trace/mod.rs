@@ -59,6 +59,10 @@ pub fn set_classes(classes: Classes) {
 #[inline(always)]
 pub fn interrupt(handler: impl FnOnce()) {
     #[cfg(feature = "trace")]
+    if crate::port::is_above_ceiling(crate::port::exception()) {
+        return handler();
+    }
+    #[cfg(feature = "trace")]
     let entered = crate::lock::masked(enter_once);
     handler();
     #[cfg(feature = "trace")]

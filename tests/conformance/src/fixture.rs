@@ -163,7 +163,13 @@ pub fn nested_interrupt(body: fn()) {
     (crate::port::PORT.raise)(1);
 }
 
-/// What both of the port's interrupts call.
+/// Runs `body` in a handler that is above the ceiling, if there is one.
+pub fn most_urgent_interrupt(body: fn()) {
+    INTERRUPT_BODIES.try_send(body).unwrap();
+    (crate::port::PORT.raise)(2);
+}
+
+/// What the port's interrupts call.
 pub fn on_interrupt() {
     INTERRUPT_BODIES.try_receive().unwrap()();
 }

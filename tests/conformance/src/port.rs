@@ -5,8 +5,8 @@ use emb::time::Duration;
 
 /// A machine's part of the suite. A firmware exports one as `CONFORMANCE_PORT`.
 pub struct Port {
-    /// Raises interrupt 0 or 1, whose handlers call [`on_interrupt`](crate::on_interrupt).
-    /// 1 preempts 0, and both preempt the clock's.
+    /// Raises interrupt 0, 1 or 2, whose handlers call [`on_interrupt`](crate::on_interrupt).
+    /// Each preempts those before it, and 2 is above the ceiling if there is one.
     pub raise: fn(usize),
     /// Spends processor time.
     pub burn: fn(Duration),
@@ -19,6 +19,8 @@ pub struct Port {
     pub wrap_micros: u64,
     /// What the alarm was last set to, with the clock's arming latency added back, if it has one.
     pub unhurried_alarm_micros: fn() -> Option<u32>,
+    /// Raises an interrupt as urgent as 2 inside a kernel call, and tells whether it ran there.
+    pub preempts_the_kernel: fn() -> bool,
     /// The case has returned.
     pub finish: fn(),
 }

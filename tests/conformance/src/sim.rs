@@ -5,9 +5,10 @@ use emb::sim::{self, Interrupt, Sim};
 use crate::fixture::*;
 use crate::{Case, Port, Verdict};
 
-static LINES: [Interrupt; 2] = [
+static LINES: [Interrupt; 3] = [
     Interrupt::new(0, 1, on_interrupt),
     Interrupt::new(1, 2, on_interrupt),
+    Interrupt::new(2, 3, on_interrupt),
 ];
 static FINISHED: Counter = Counter::new();
 
@@ -19,6 +20,7 @@ pub(crate) static PORT: Port = Port {
     // Where 32-bit time wraps. The counter does so for the 25th time there.
     wrap_micros: 1 << 32,
     unhurried_alarm_micros: || None,
+    preempts_the_kernel: || false,
     finish: || FINISHED.set(1),
 };
 

@@ -5,6 +5,7 @@ use emb_board::{Firmware, Machine, PATIENCE, Qemu};
 use crate::support::{NOT_IN_TINY, SLICED, Settings, assert_all_passed, is_long};
 
 const CHECKED: (&str, &str) = ("EMB_CHECKED", "1");
+const CEILING: (&str, &str) = ("EMB_CEILING", "64");
 const TINY: (&str, &str) = ("EMB_PROFILE", "tiny");
 const TICKED: (&str, &str) = ("CONFORMANCE_TICKED", "1");
 /// The suite's threads take most of the smallest machine's RAM.
@@ -64,7 +65,10 @@ fn cortex_m3() {
 fn cortex_m4f() {
     conforms(
         Machine::Mps2An386,
-        [&[CHECKED, TICKED, ("EMB_INHERITANCE_DEPTH", "3")], &[]],
+        [
+            &[CHECKED, TICKED, CEILING, ("EMB_INHERITANCE_DEPTH", "3")],
+            &[CEILING],
+        ],
     );
 }
 

@@ -9,28 +9,9 @@ const PEND_SWITCH: u32 = 1 << 28;
 #[cfg(feature = "trace")]
 pub(crate) const STORES_IN_ORDER: bool = cfg!(not(any(emb_mainline_extras, emb_v8m)));
 
-/// What the mask was.
-pub(crate) struct Mask(u32);
-
-#[inline(always)]
-pub(crate) fn mask() -> Mask {
-    let before;
-    // SAFETY: masking breaks nothing. With no `nomem`, accesses cannot move across it.
-    unsafe {
-        asm!("mrs {}, primask", "cpsid i", out(reg) before, options(nostack, preserves_flags))
-    };
-    Mask(before)
-}
-
-#[inline(always)]
-pub(crate) fn restore(before: Mask) {
-    // SAFETY: it ends the section that `mask` began.
-    unsafe { asm!("msr primask, {}", in(reg) before.0, options(nostack, preserves_flags)) };
-}
-
 #[inline(always)]
 pub(crate) fn mask_in_handler() {
-    // SAFETY: as in `mask`.
+    // SAFETY: masking breaks nothing.
     unsafe { asm!("cpsid i", options(nostack, preserves_flags)) };
 }
 

@@ -1,7 +1,7 @@
 //! The Cortex-M port.
 //!
 //! Threads run privileged on the process stack. Handlers keep the main stack, so a thread's stack
-//! holds at most one exception frame. The lock is PRIMASK.
+//! holds at most one exception frame. The lock is PRIMASK, or BASEPRI under `EMB_CEILING`.
 //!
 //! Every switch happens in PendSV, which has the lowest priority: it runs once no other handler does
 //! and the lock is released. The kernel only chooses a thread and pends it. No other exception is
@@ -9,6 +9,9 @@
 
 pub(crate) mod cpu;
 pub(crate) mod image;
+#[cfg_attr(emb_ceiling, path = "ceiling.rs")]
+#[cfg_attr(not(emb_ceiling), path = "primask.rs")]
+pub(crate) mod mask;
 pub(crate) mod switch;
 pub(crate) mod systick;
 #[cfg(feature = "trace")]
@@ -39,7 +42,8 @@ pub fn run_without_sleep() -> ! {
 /// It runs on the idle stack with interrupts masked, so the deadline cannot change under it. It
 /// should end in `wfi`, which a masked interrupt still ends, and must leave the clock counting.
 pub fn run_with_idle(mut sleep: impl FnMut(Instant)) -> ! {
-    become_idle(|| crate::lock::masked(|_| sleep(time::next_deadline())))
+    // Not the lock: an interrupt that a BASEPRI ceiling masks would not end the sleep.
+    become_idle(|| cortex_m::interrupt::free(|_| sleep(time::next_deadline())))
 }
 
 #[inline(always)]

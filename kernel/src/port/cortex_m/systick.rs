@@ -13,6 +13,7 @@ const VALUE: *mut u32 = 0xe000_e018_usize as _;
 const RUN_ON_CORE_CLOCK_AND_INTERRUPT: u32 = 7;
 const REACHED_ZERO: u32 = 1 << 16;
 const PEND_TICK: u32 = 1 << 26;
+const EXCEPTION: u32 = 15;
 
 // The kernel's lock guards these. They are atomics only so as to need no `unsafe`.
 static PERIOD_START: AtomicU32 = AtomicU32::new(0);
@@ -51,6 +52,7 @@ impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
     const IS_SYSTICK: bool = true;
 
     fn start() {
+        super::mask::bring_under_ceiling(EXCEPTION);
         // SAFETY: choosing this clock gives the kernel SysTick's registers.
         unsafe {
             RELOAD.write_volatile(Self::PERIOD - 1);

@@ -7,6 +7,7 @@ use core::ptr;
 
 use emb_trace_format::Classes;
 
+use super::mask::is_above_ceiling;
 use super::{cpu, image};
 use crate::config::{INTERRUPTS, MOST_INTERRUPTS, VectorAlignment};
 use crate::lock::masked_in_handler;
@@ -53,7 +54,7 @@ static TRACED: Table = Table {
         _stack_start, Reset, NonMaskableInt, HardFault, MemoryManagement, BusFault, UsageFault, SecureFault,
         DefaultHandler, DefaultHandler, DefaultHandler, SVCall, DebugMonitor, DefaultHandler, PendSV, system_tick,
     ],
-    interrupts: [trampoline; _],
+    interrupts: [if cfg!(emb_ceiling) { by_priority } else { trampoline }; _],
 };
 
 unsafe extern "C" fn trampoline() {
@@ -69,9 +70,27 @@ unsafe extern "C" fn trampoline() {
     masked_in_handler(|lock| entered.exit_and_switch(lock, held_off));
 }
 
+/// The recorder cannot be used from above a ceiling, so such a handler is only called.
+unsafe extern "C" fn by_priority() {
+    let exception = cpu::exception();
+    let own = (&raw const __vector_table)
+        .cast::<Handler>()
+        .wrapping_add(exception as usize);
+    // SAFETY: as in `trampoline`.
+    unsafe {
+        if is_above_ceiling(exception) {
+            own.read_volatile()()
+        } else {
+            trampoline()
+        }
+    }
+}
+
 unsafe extern "C" fn system_tick() {
     let handler: Handler = if image::clock().is_systick {
         SysTick
+    } else if cfg!(emb_ceiling) {
+        by_priority
     } else {
         trampoline
     };
@@ -110,11 +129,16 @@ pub(crate) fn trace_interrupts() {
     }
 }
 
-/// Which interrupts of this group of 32 are enabled, and do not come through the trampoline.
+/// Which interrupts of this group of 32 are enabled, and are not timed by the trampoline.
 pub(crate) fn untraced_interrupts(group: u32) -> u32 {
+    let mut untraced = u32::MAX;
     if WANTED && table_in_use() == ptr::from_ref(&TRACED).addr() {
-        return 0;
+        let above = (0..32).filter(|bit| is_above_ceiling(16 + group * 32 + bit));
+        untraced = above.fold(0, |all, bit| all | 1 << bit);
+        if untraced == 0 {
+            return 0;
+        }
     }
     // SAFETY: the caller stays below the architecture's limit; groups that the core lacks read zero.
-    unsafe { ENABLED.add(group as usize).read_volatile() }
+    untraced & unsafe { ENABLED.add(group as usize).read_volatile() }
 }

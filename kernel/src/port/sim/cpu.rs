@@ -263,6 +263,15 @@ pub(crate) fn restore(before: Mask) {
     }
 }
 
+pub(crate) fn mask_for_good() {
+    mask();
+}
+
+#[cfg(feature = "trace")]
+pub(crate) fn is_above_ceiling(_exception: u32) -> bool {
+    false
+}
+
 pub(crate) fn mask_in_handler() {
     mask();
 }

@@ -21,6 +21,8 @@ cases![
     preemption_neither_spends_nor_renews_a_quantum,
     a_quantum_outlasted_by_the_lock_ends_with_it,
     floating_point_survives_preemption,
+    only_a_ceiling_lets_an_interrupt_into_the_kernel,
+    a_call_from_above_the_ceiling_faults,
 ];
 
 fn most_urgent_first_then_in_order(cx: &Context) {
@@ -247,4 +249,19 @@ fn floating_point_survives_preemption(cx: &Context) {
     with_float_registers(0x3000_0000, || {
         interrupt(|| with_float_registers(0x2000_0000, || SEM.give().unwrap()))
     });
+}
+
+fn only_a_ceiling_lets_an_interrupt_into_the_kernel(_: &Context) {
+    assert_eq!(
+        (crate::port::PORT.preempts_the_kernel)(),
+        emb::config::CEILING != 0
+    );
+}
+
+fn a_call_from_above_the_ceiling_faults(_: &Context) {
+    if emb::config::CEILING != 0 {
+        expect_fault(FaultKind::ApiContext);
+    }
+    most_urgent_interrupt(|| SEM.give().unwrap());
+    assert_eq!(SEM.count(), 1);
 }

@@ -6,7 +6,7 @@
 
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use cortex_m::peripheral::SCB;
 use emb::config::TICK_NS;
@@ -23,6 +23,12 @@ type Ticked = emb::time::SysTick<HZ, 1000>;
 struct Wrapping;
 
 static LAST_ALARM: AtomicU32 = AtomicU32::new(0);
+/// The kernel reads the counter under its lock, so that is where to raise an interrupt inside it.
+static PROBE: AtomicU32 = AtomicU32::new(0);
+const ARMED: u32 = 1;
+const RAISED: u32 = 2;
+const TAKEN: u32 = 3;
+static PREEMPTED: AtomicBool = AtomicBool::new(false);
 
 impl Clock for Wrapping {
     const HZ: u32 = HZ;
@@ -40,6 +46,11 @@ impl Clock for Wrapping {
     }
 
     fn counter() -> u32 {
+        if PROBE.load(Relaxed) == ARMED {
+            PROBE.store(RAISED, Relaxed);
+            interrupt::DMA.pend();
+            PREEMPTED.store(PROBE.load(Relaxed) == TAKEN, Relaxed);
+        }
         raw_counter().wrapping_sub(ORIGIN.load(Relaxed)) & u32::MAX >> (32 - Self::BITS)
     }
 
@@ -85,9 +96,19 @@ fn SPI0() {
     emb_conformance::on_interrupt();
 }
 
+#[emb::interrupt]
+fn ADC() {
+    emb_conformance::on_interrupt();
+}
+
+#[emb::interrupt]
+fn DMA() {
+    PROBE.store(TAKEN, Relaxed);
+}
+
 #[unsafe(no_mangle)]
 static CONFORMANCE_PORT: Port = Port {
-    raise: |line| [interrupt::UART0, interrupt::SPI0][line].pend(),
+    raise: |line| [interrupt::UART0, interrupt::SPI0, interrupt::ADC][line].pend(),
     burn: emb_firmware::spin,
     masked: |section| cortex_m::interrupt::free(|_| section()),
     with_float_registers,
@@ -98,6 +119,12 @@ static CONFORMANCE_PORT: Port = Port {
         50_000
     },
     unhurried_alarm_micros: || Some(LAST_ALARM.load(Relaxed) / (HZ / 1_000_000) + LATENCY_MICROS),
+    preempts_the_kernel: || {
+        PROBE.store(ARMED, Relaxed);
+        emb::time::Instant::now();
+        assert_eq!(PROBE.load(Relaxed), TAKEN);
+        PREEMPTED.load(Relaxed)
+    },
     finish: || next(Verdict::Passed),
 };
 
@@ -189,8 +216,10 @@ fn main() -> ! {
     let Some(case) = emb_conformance::cases().nth(case as usize) else {
         exit(0)
     };
-    interrupt::UART0.enable_at(1);
-    interrupt::SPI0.enable_at(2);
+    interrupt::UART0.enable_at(0);
+    interrupt::SPI0.enable_at(1);
+    interrupt::ADC.enable_at(2);
+    interrupt::DMA.enable_at(2);
     emb_conformance::begin(&case, round);
     emb::run_without_sleep()
 }
