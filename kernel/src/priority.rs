@@ -7,7 +7,7 @@ use core::{iter, ptr};
 use emb_trace_format::Event;
 
 use crate::kernel::kernel;
-use crate::list::List;
+
 use crate::lock::{Locked, locked, masked};
 use crate::object::Object;
 use crate::ready::{self, Rank};
@@ -71,19 +71,7 @@ fn adjust(lock: Locked<'_>, thread: &'static Thread) -> bool {
     if thread.is_ready(lock) {
         // An heir takes the turn of the thread that it inherits from, which was running.
         let ahead = new < old || new != base || ptr::eq(thread, kernel(lock).current.get());
-        ready::rearrange(lock, &|| {
-            ready::dequeue(lock, thread);
-            state.priority.set(new);
-            ready::enqueue(
-                lock,
-                thread,
-                if ahead {
-                    List::push_front
-                } else {
-                    List::push_back
-                },
-            );
-        });
+        ready::change_priority(lock, thread, new, ahead);
         if ptr::eq(thread, kernel(lock).current.get()) {
             crate::slice::switch(lock, thread);
         }

@@ -106,6 +106,32 @@ fn remove_buried(lock: Locked<'_>, thread: &'static Thread) {
     rearrange(lock, &|| dequeue(lock, thread));
 }
 
+/// Gives `thread`, which is ready, another priority, and a place `ahead` of its new peers or behind.
+pub(crate) fn change_priority(lock: Locked<'_>, thread: &'static Thread, new: Rank, ahead: bool) {
+    let (ready, state) = (ready(lock), thread.state(lock));
+    // The usual case for a mutex's owner: it is at the top, and the stack stays in order.
+    if ptr::eq(top(lock), thread) && new > state.below.get().state(lock).priority.get() {
+        state.priority.set(new);
+        if ready.locks.get() == 0 {
+            choose_again(lock);
+        }
+        return;
+    }
+    rearrange(lock, &|| {
+        dequeue(lock, thread);
+        state.priority.set(new);
+        enqueue(
+            lock,
+            thread,
+            if ahead {
+                List::push_front
+            } else {
+                List::push_back
+            },
+        );
+    });
+}
+
 /// Puts `thread`, which is ready, behind its peers.
 pub(crate) fn rotate(lock: Locked<'_>, thread: &'static Thread) {
     rearrange(lock, &|| {
@@ -130,16 +156,23 @@ pub(crate) fn unlock_scheduler(lock: Locked<'_>) {
     let ready = ready(lock);
     ready.locks.update(|depth| depth - 1);
     if ready.locks.get() == 0 {
-        ready.threshold.set(top(lock).state(lock).priority.get());
-        if ready.occupied.get() != 0 && !ptr::eq(top(lock), promote(lock)) {
-            port::request_switch();
-        }
+        choose_again(lock);
+    }
+}
+
+/// Lets a queued thread preempt the top, whose threshold has changed.
+#[inline(always)]
+fn choose_again(lock: Locked<'_>) {
+    let ready = ready(lock);
+    ready.threshold.set(top(lock).state(lock).priority.get());
+    if ready.occupied.get() != 0 && !ptr::eq(top(lock), promote(lock)) {
+        port::request_switch();
     }
 }
 
 /// Moves every ready thread to the queues, lets `change` work on them, and chooses again.
 /// It takes time in proportion to the number of preempted threads.
-pub(crate) fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
+fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
     let (ready, current) = (ready(lock), kernel(lock).current.get());
     let mut thread = ready.top.replace(&IDLE);
     while !ptr::eq(thread, &IDLE) {
@@ -192,7 +225,7 @@ fn queue(lock: Locked<'_>, priority: usize) -> &List<Thread> {
 
 /// Queues `thread` at the end that `put` chooses.
 #[inline(never)]
-pub(crate) fn enqueue(
+fn enqueue(
     lock: Locked<'_>,
     thread: &'static Thread,
     put: fn(&List<Thread>, Locked<'_>, &'static Thread),
@@ -208,7 +241,7 @@ pub(crate) fn enqueue(
 }
 
 /// Takes `thread` out of its queue.
-pub(crate) fn dequeue(lock: Locked<'_>, thread: &'static Thread) {
+fn dequeue(lock: Locked<'_>, thread: &'static Thread) {
     let priority = thread.state(lock).priority.get() as usize;
     queue(lock, priority).remove(lock, thread);
     if queue(lock, priority).first().is_some() {

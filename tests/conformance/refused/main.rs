@@ -29,7 +29,7 @@ mod blocking_in_an_interrupt {
     }
 
     static SMUGGLED: std::sync::OnceLock<&Context> = std::sync::OnceLock::new(); //~ E0277
-    static SLEEPS: Timer = Timer::in_interrupt(|cx: &Context| _ = cx.sleep(1.millis())); //~ E0308
+    static SLEEPS: Timer = Timer::in_interrupt(|cx: &Context| _ = cx.sleep(1.millis())); //~ E0593
 }
 
 mod mixing_time_types {

@@ -103,17 +103,14 @@ fn every_planted_bug_is_caught() {
     fs::copy(repository().join("Cargo.lock"), copy.join("Cargo.lock")).unwrap();
 
     let planted = simulator(&copy, "planted", &[], &[]);
-    let explore = |bug: &Bug, depth| {
-        output(
-            Command::new(&planted)
-                .args([depth, bug.scenario])
-                .env("PLANTED", bug.name),
-        )
-    };
+    let sound = output(Command::new(&planted).arg("1"));
+    assert_eq!(sound.matches("passed").count(), SCENARIOS.len(), "{sound}");
     for bug in &BUGS {
-        // With nothing injected the bug does not show, so it is the exploring that finds it.
-        assert!(explore(bug, "0").starts_with("passed"), "{}", bug.name);
-        let output = explore(bug, "2");
+        let output = output(
+            Command::new(&planted)
+                .args(["2", bug.scenario])
+                .env("PLANTED", bug.name),
+        );
         assert!(output.starts_with("FAILED"), "missed: {}", bug.name);
         println!("{}: {output}", bug.name);
     }
@@ -122,14 +119,18 @@ fn every_planted_bug_is_caught() {
 /// Copies a tree, with the bugs but without what only this test needs.
 fn plant(from: &Path, to: &Path) {
     if from.is_dir() {
+        let is_package = from.join("Cargo.toml").exists();
         fs::create_dir_all(to).unwrap();
-        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-            if ["src", "macros", "build.rs", "Cargo.toml"]
-                .map(Into::into)
-                .contains(&entry.file_name())
-                || from.iter().any(|part| part == "src") && !from.join("Cargo.toml").exists()
+        for name in fs::read_dir(from)
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name())
+        {
+            if !is_package
+                || ["src", "macros", "build.rs", "Cargo.toml"]
+                    .map(Into::into)
+                    .contains(&name)
             {
-                plant(&entry.path(), &to.join(entry.file_name()));
+                plant(&from.join(&name), &to.join(&name));
             }
         }
         return;

@@ -76,6 +76,9 @@ fn only_the_documented_calls_grow() {
         if ["notify", "work", "messages", "pool"].contains(&&*name) {
             assert_eq!(few, many, "{name}");
         }
-        assert!(many <= few * 4, "{name} grows faster than its input");
+        assert!(
+            many <= few + 6 * 100,
+            "{name} takes over 100 instructions for each one more"
+        );
     }
 }

@@ -8,7 +8,7 @@ const CHECKED: (&str, &str) = ("EMB_CHECKED", "1");
 const CEILING: (&str, &str) = ("EMB_CEILING", "64");
 const TINY: (&str, &str) = ("EMB_PROFILE", "tiny");
 const TICKED: (&str, &str) = ("CONFORMANCE_TICKED", "1");
-/// The suite's threads take most of the smallest machine's RAM.
+/// The suite's threads take most of the smallest machine's RAM, as its code does of the flash.
 const SMALL: [(&str, &str); 2] = [
     ("EMB_SYSTEM_QUEUE_STACK", "768"),
     ("EMB_SPILL_BYTES", "288"),
@@ -28,6 +28,7 @@ fn conforms(machine: Machine, builds: [Settings; 2]) {
             firmware = SMALL.iter().fold(firmware, |firmware, (name, value)| {
                 firmware.env(name, value)
             });
+            firmware = firmware.opt_level("s");
             left_out.push("the_heap_merges_what_is_freed");
         }
         let firmware = settings.iter().fold(firmware, |firmware, (name, value)| {

@@ -67,7 +67,7 @@ pub fn simulator(workspace: &Path, name: &str, arguments: &[&str], settings: Set
 
 /// What a program prints: its results, and then its panics.
 pub fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
+    let output = command.env("RUST_BACKTRACE", "0").output().unwrap();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 

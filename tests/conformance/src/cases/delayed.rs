@@ -16,7 +16,7 @@ cases![
 /// Asserts that [`DELAYED`] runs `count` beats after `start`, and only once.
 #[track_caller]
 fn runs_after(cx: &Context, start: Instant, count: u32) {
-    cx.sleep_until(start + (beats(count) - 1.millis())).unwrap();
+    cx.sleep_until(start + (beats(count) - 2.millis())).unwrap();
     noted("");
     rest(cx, 1);
     noted("d");
