@@ -5,6 +5,7 @@ mod crashes;
 mod damage;
 mod debuggers;
 mod elf;
+mod formats;
 mod listings;
 mod rig;
 mod server;
