@@ -24,6 +24,12 @@ pub(crate) struct Kernel {
     frozen: Cell<bool>,
     /// The thread whose registers are in the core.
     pub(crate) current: Cell<&'static Thread>,
+    /// The running thread, as the events so far tell it. A block names its successor before the switch.
+    #[cfg(feature = "trace")]
+    pub(crate) announced: Cell<&'static Thread>,
+    /// Not zero while the tracer waits for its turn in the switch exception.
+    #[cfg(feature = "trace")]
+    pub(crate) service_wanted: Cell<usize>,
     pub(crate) ready: Ready,
     pub(crate) threads: Link<Thread>,
     pub(crate) objects: Link<Object>,
@@ -39,6 +45,10 @@ pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
     started: Cell::new(false),
     frozen: Cell::new(false),
     current: Cell::new(&IDLE),
+    #[cfg(feature = "trace")]
+    announced: Cell::new(&IDLE),
+    #[cfg(feature = "trace")]
+    service_wanted: Cell::new(0),
     ready: Ready::new(),
     threads: Cell::new(None),
     objects: Cell::new(None),

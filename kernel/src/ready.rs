@@ -26,6 +26,7 @@ pub(crate) const IDLE_RANK: Rank = -1;
 const LOCKED_RANK: Rank = Rank::MAX;
 const WORDS: usize = PRIORITIES.div_ceil(32);
 
+#[repr(C)]
 pub(crate) struct Ready {
     /// The thread that should run.
     pub(crate) top: Cell<&'static Thread>,
@@ -174,7 +175,8 @@ fn choose_again(lock: Locked<'_>) {
 /// It takes time in proportion to the number of preempted threads.
 fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
     let (ready, current) = (ready(lock), kernel(lock).current.get());
-    let mut thread = ready.top.replace(&IDLE);
+    let before = ready.top.replace(&IDLE);
+    let mut thread = before;
     while !ptr::eq(thread, &IDLE) {
         enqueue(lock, thread, List::push_front);
         thread = thread.state(lock).below.get();
@@ -190,7 +192,8 @@ fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
     } else if ready.occupied.get() != 0 {
         promote(lock);
     }
-    if !ptr::eq(top(lock), current) {
+    // A switch that this has interrupted may be on its way to the thread that was on top.
+    if !ptr::eq(top(lock), current) || !ptr::eq(top(lock), before) {
         port::request_switch();
     }
 }
@@ -205,7 +208,6 @@ fn push(lock: Locked<'_>, thread: &'static Thread, below: &'static Thread) {
 /// Pushes the most urgent queued thread if it outranks the top, and returns the top. One is queued.
 #[inline(never)]
 fn promote(lock: Locked<'_>) -> &'static Thread {
-    let highest = |word: u32| (word | 1).ilog2() as usize;
     let mut priority = highest(ready(lock).occupied.get());
     if let Some(word) = QUEUES.get(lock).words.get(priority) {
         priority = priority * 32 + highest(word.get());
@@ -217,6 +219,15 @@ fn promote(lock: Locked<'_>) -> &'static Thread {
         push(lock, thread, top(lock));
     }
     top(lock)
+}
+
+#[inline(always)]
+fn highest(word: u32) -> usize {
+    // Armv6-M has no instruction for this, and the library's routine is larger than a few turns are slow.
+    if cfg!(emb_baseline) && PRIORITIES <= 8 {
+        return (1..PRIORITIES).take_while(|bit| word >> bit != 0).count();
+    }
+    (word | 1).ilog2() as usize
 }
 
 fn queue(lock: Locked<'_>, priority: usize) -> &List<Thread> {

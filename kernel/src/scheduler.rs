@@ -7,7 +7,7 @@ use emb_trace_format::Event;
 use crate::fault::{self, FaultKind};
 use crate::kernel::{self, kernel};
 
-use crate::lock::{Locked, locked};
+use crate::lock::{Locked, locked, masked_in_handler};
 use crate::thread::IDLE;
 use crate::trace::{self, Site};
 use crate::wait::{self, HOLDS_SCHEDULER};
@@ -38,7 +38,20 @@ pub(crate) fn start() {
 
 /// The kernel's part of a context switch. Returns the thread whose registers the port must load.
 #[inline(always)]
-pub(crate) fn switch(lock: Locked<'_>) -> &'static Thread {
+pub(crate) fn switch() -> &'static Thread {
+    #[cold]
+    #[inline(never)]
+    fn serve_first() -> &'static Thread {
+        trace::serve();
+        masked_in_handler(change_thread)
+    }
+
+    masked_in_handler(|lock| (!trace::wants_service(lock)).then(|| change_thread(lock)))
+        .unwrap_or_else(serve_first)
+}
+
+#[inline(always)]
+fn change_thread(lock: Locked<'_>) -> &'static Thread {
     let next = ready::top(lock);
     slice::switch(lock, next);
     trace::switch(lock, next);

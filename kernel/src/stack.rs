@@ -95,6 +95,7 @@ impl Region {
     };
 
     /// Writes the pattern that shows how far the stack has been used. No thread runs on it yet.
+    #[inline(never)]
     pub(crate) fn fill(self) {
         if cfg!(target_os = "none") {
             for word in 0..self.bytes / 4 {

@@ -106,7 +106,8 @@ fn wait_timed<W: Wait>(
     result
 }
 
-#[inline(always)]
+#[cfg_attr(emb_small, inline(never))]
+#[cfg_attr(not(emb_small), inline(always))]
 fn try_then_block<W: Wait>(
     thread: &'static Thread,
     call: &mut W,
@@ -114,7 +115,7 @@ fn try_then_block<W: Wait>(
     timed: bool,
 ) -> Result<W::Output> {
     let at_once = locked(
-        #[cfg_attr(not(emb_small), inline(always))]
+        #[inline(always)]
         |lock| {
             if let Err(error) = check_may_block(lock, thread, site) {
                 return Some(Err(error));

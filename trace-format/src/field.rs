@@ -82,9 +82,9 @@ impl ObjectId {
     pub const SHIFT: u32 = 3;
 
     /// The id of the object at `address`, given the descriptor's object base.
-    /// On a 32-bit target the distance wraps at 32 bits.
-    pub const fn at(address: u64, base: u64, pointer_bytes: usize) -> Self {
-        Self((distance(address, base, pointer_bytes) >> Self::SHIFT) as u32)
+    /// Below the base it is negative, in two's complement.
+    pub const fn at(address: u64, base: u64) -> Self {
+        Self((address >> Self::SHIFT).wrapping_sub(base >> Self::SHIFT) as u32)
     }
 
     /// The exception number, if this id is one.
@@ -107,10 +107,6 @@ impl SiteId {
     pub const NONE: Self = Self(0);
     /// Locations and labels are aligned to two to the power of this.
     pub const SHIFT: u32 = 2;
-}
-
-const fn distance(address: u64, base: u64, pointer_bytes: usize) -> u64 {
-    address.wrapping_sub(base) & (u64::MAX >> (64 - 8 * pointer_bytes))
 }
 
 /// What a [`LabelId`] points to in the image.

@@ -111,11 +111,7 @@ impl Layout {
 
     /// The id of the object at `address`.
     pub fn id(&self, address: u64) -> ObjectId {
-        ObjectId::at(
-            address,
-            self.pointer(Pointer::ObjectBase),
-            self.pointer_bytes,
-        )
+        ObjectId::at(address, self.pointer(Pointer::ObjectBase))
     }
 
     /// The address of an object. On the sim port it can lie below the base.

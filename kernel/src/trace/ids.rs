@@ -3,7 +3,6 @@
 use core::panic::Location;
 use core::ptr;
 
-use emb_trace_format::descriptor::Pointer;
 use emb_trace_format::{ObjectId, SiteId};
 
 use crate::lock::Locked;
@@ -42,39 +41,42 @@ impl Site {
     }
 }
 
-/// Where ids count from.
+/// Where ids count from, in their own units. So an id takes one instruction: shift and subtract.
 #[derive(Clone, Copy)]
 pub(crate) struct Bases {
-    object: *const (),
-    pub(super) site: *const (),
+    object: u32,
+    pub(super) site: u32,
 }
 
 impl Bases {
-    pub(super) const LINKED: Self = Self {
-        object: port::pointer(Pointer::ObjectBase),
-        site: port::pointer(Pointer::SiteBase),
-    };
+    /// A linker cannot shift an address, so they are worked out at boot.
+    #[cfg(feature = "trace")]
+    pub(super) fn linked() -> [u32; 2] {
+        use emb_trace_format::descriptor::Pointer;
+        [
+            (port::pointer(Pointer::ObjectBase).addr() >> ObjectId::SHIFT) as u32,
+            (port::pointer(Pointer::SiteBase).addr() >> SiteId::SHIFT) as u32,
+        ]
+    }
 }
 
-/// The tracer has a copy, because one load is cheaper than building an address.
 #[inline(always)]
 pub(super) fn bases(_lock: Locked<'_>) -> Bases {
     #[cfg(feature = "trace")]
-    return super::tracer(_lock).bases.get();
+    return {
+        let [object, site] = port::load_bases(super::tracer(_lock));
+        Bases { object, site }
+    };
     #[cfg(not(feature = "trace"))]
-    Bases::LINKED
+    Bases { object: 0, site: 0 }
 }
 
 /// Something that events can name. It is aligned to 8.
 pub(crate) trait Traced {
     #[inline(always)]
     fn id(&self, lock: Locked<'_>) -> ObjectId {
-        let address = ptr::from_ref(self).addr();
-        ObjectId(port::units_above(
-            bases(lock).object,
-            address,
-            ObjectId::SHIFT,
-        ))
+        let units = ptr::from_ref(self).addr() >> ObjectId::SHIFT;
+        ObjectId((units as u32).wrapping_sub(bases(lock).object))
     }
 }
 

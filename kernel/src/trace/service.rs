@@ -23,8 +23,6 @@ const STEPS_IN_A_SLICE: u32 = 8;
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Service {
-    /// The switch exception has been asked to call [`serve`].
-    wanted: Cell<bool>,
     scheduled: Cell<bool>,
     /// A round should begin at the next turn.
     round_is_next: Cell<bool>,
@@ -38,7 +36,6 @@ pub(crate) struct Service {
 impl Service {
     pub(super) const fn new() -> Self {
         Self {
-            wanted: Cell::new(false),
             scheduled: Cell::new(false),
             round_is_next: Cell::new(true),
             read_offset: Cell::new(0),
@@ -70,7 +67,7 @@ pub(crate) fn has_reader(lock: Locked<'_>) -> bool {
 
 /// A stretch was opened.
 pub(super) fn schedule(lock: Locked<'_>) {
-    if !service(lock).scheduled.get() && !service(lock).wanted.get() {
+    if !service(lock).scheduled.get() && !wants_service(lock) {
         schedule_in(lock, SEAL_DELAY);
     }
 }
@@ -91,7 +88,7 @@ pub(crate) fn alarm(lock: Locked<'_>, now: Instant) {
     if service_due(lock).is_some_and(|due| due <= now) {
         service(lock).scheduled.set(false);
         if kernel(lock).started.get() {
-            service(lock).wanted.set(true);
+            kernel(lock).service_wanted.set(1);
             port::request_switch();
         } else {
             seal(lock);
@@ -101,7 +98,7 @@ pub(crate) fn alarm(lock: Locked<'_>, now: Instant) {
 
 #[inline(always)]
 pub(crate) fn wants_service(lock: Locked<'_>) -> bool {
-    service(lock).wanted.get()
+    kernel(lock).service_wanted.get() != 0
 }
 
 /// One turn. The switch exception calls it, with interrupts unmasked.
@@ -140,7 +137,7 @@ pub(crate) fn serve() {
         if progress != Progress::Made {
             seal(lock);
         }
-        service(lock).wanted.set(false);
+        kernel(lock).service_wanted.set(0);
         if let Some(delay) = delay {
             schedule_in(lock, delay);
         }

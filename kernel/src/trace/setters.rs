@@ -63,26 +63,26 @@ pub(crate) fn remember_setter(
     site: Site,
 ) {
     if bits != 0 {
-        remember(lock, thread, bits, via, site);
+        remember(lock, thread, bits, via.id(lock), site);
     }
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the width depends on the port")]
 #[inline(never)]
-fn remember(
-    lock: Locked<'_>,
-    thread: &'static Thread,
-    bits: u32,
-    via: Option<&'static Object>,
-    site: Site,
-) {
+fn remember(lock: Locked<'_>, thread: &'static Thread, bits: u32, via: ObjectId, site: Site) {
     let current = kernel(lock).current.get();
     let context = match (port::exception(), current.state(lock).running_item.get()) {
+        (exception, _) if !kernel(lock).started.get() => {
+            core::hint::cold_path();
+            // Ids need the bases, which booting works out.
+            crate::kernel::boot(lock);
+            exception
+        }
         (0, Some(item)) => item.id(lock).0,
-        (0, None) => kernel(lock).started.get().then_some(current).id(lock).0,
+        (0, None) => current.id(lock).0,
         (exception, _) => exception,
     };
-    let (via, site) = (via.id(lock).0, site.id(lock).0);
+    let (via, site) = (via.0, site.id(lock).0);
     let fits = (context | via | site).unbounded_shr(Id::BITS) == 0;
     let setter = Setter {
         context: if fits { context as Id } else { Id::MAX },
@@ -91,10 +91,11 @@ fn remember(
     };
     let setters = &thread.state(lock).notifications.setters.0;
     let mut rest = bits;
-    while rest != 0 {
-        if let Some(slot) = setters.get(rest.trailing_zeros() as usize) {
-            slot.set(setter);
-        }
+    while let Some(slot) = setters.get(rest.trailing_zeros() as usize) {
+        slot.set(setter);
         rest &= rest - 1;
+        if rest == 0 {
+            break;
+        }
     }
 }

@@ -13,7 +13,6 @@ use super::service::Service;
 use super::{COMPILED, Traced};
 use crate::kernel::{self, kernel};
 use crate::lock::{Locked, masked};
-use crate::thread::IDLE;
 use crate::time::clock::Stamp;
 use crate::{Thread, config, port, time};
 
@@ -24,21 +23,15 @@ pub(crate) static SPILL: Spill<[AtomicU32; config::SPILL_BYTES / 4]> = Spill::ne
 #[repr(C)]
 pub(crate) struct Tracer {
     pub(crate) recorder: Recorder<'static>,
-    pub(super) bases: Cell<Bases>,
-    /// The running thread, as the events so far tell it. A block names its successor before the switch.
-    announced: Cell<&'static Thread>,
+    pub(crate) bases: Cell<[u32; 2]>,
     pub(super) service: Service,
 }
-
-// SAFETY: the bases are only subtracted from addresses, never followed.
-unsafe impl Send for Bases {}
 
 impl Tracer {
     pub(crate) const fn new() -> Self {
         Self {
             recorder: Recorder::new(),
-            bases: Cell::new(Bases::LINKED),
-            announced: Cell::new(&IDLE),
+            bases: Cell::new([0; 2]),
             service: Service::new(),
         }
     }
@@ -71,9 +64,9 @@ impl Source for Locked<'_> {
     }
 
     fn time(self, then: u32) -> u64 {
-        // The timebase may have moved past `then` since it was read.
-        let now = counter(self);
-        kernel(self).time.stamp_at(now) - u64::from(now.wrapping_sub(then))
+        // The timebase may have moved a little past `then` since it was read.
+        const SLACK: u32 = 1 << 28;
+        kernel(self).time.stamp_at(then.wrapping_add(SLACK)) - u64::from(SLACK)
     }
 
     #[inline(always)]
@@ -83,7 +76,7 @@ impl Source for Locked<'_> {
 
     fn thread(self) -> ObjectId {
         let started = kernel(self).started.get();
-        started.then(|| tracer(self).announced.get()).id(self)
+        started.then(|| kernel(self).announced.get()).id(self)
     }
 
     fn opened(self) {
@@ -92,6 +85,7 @@ impl Source for Locked<'_> {
 }
 
 pub(crate) fn start(lock: Locked<'_>) {
+    tracer(lock).bases.set(Bases::linked());
     let identity = Identity {
         build_id: port::build_id(),
         hz: time::stamp_hz(),
@@ -131,7 +125,7 @@ pub(crate) fn record_with_switch(
     event: impl FnOnce(ObjectId) -> Event,
 ) {
     record(lock, || event(next.id(lock)));
-    tracer(lock).announced.set(next);
+    kernel(lock).announced.set(next);
 }
 
 #[inline(always)]
@@ -142,12 +136,12 @@ pub(crate) fn record_with_switch_at(
     event: impl FnOnce(ObjectId) -> Event,
 ) {
     record_at(lock, now, || event(next.id(lock)));
-    tracer(lock).announced.set(next);
+    kernel(lock).announced.set(next);
 }
 
 #[inline(always)]
 pub(crate) fn switch(lock: Locked<'_>, next: &'static Thread) {
-    if !ptr::eq(tracer(lock).announced.get(), next) {
+    if !ptr::eq(kernel(lock).announced.get(), next) {
         record_with_switch(lock, next, |thread| Event::Switch { thread });
     }
 }
@@ -183,8 +177,9 @@ impl Entered {
     #[inline(always)]
     pub(crate) fn exit_and_switch(self, lock: Locked<'_>, held_off: u32) {
         let next = crate::ready::top(lock);
-        if self.0.0 | held_off == 0 && !ptr::eq(tracer(lock).announced.get(), next) {
-            record_with_switch(lock, next, |resumed| Event::IsrExit { resumed });
+        if self.0.0 | held_off == 0 && !ptr::eq(kernel(lock).announced.get(), next) {
+            tracer(lock).recorder.record_exit_to(lock, next.id(lock));
+            kernel(lock).announced.set(next);
         } else {
             self.exit(lock);
         }

@@ -122,6 +122,14 @@ impl Row {
         Self { overhead, ..self }
     }
 
+    /// Counts `instructions` of what [`Self::less`] measured after all.
+    pub fn but_for(self, instructions: u32) -> Self {
+        Self {
+            overhead: self.overhead - instructions,
+            ..self
+        }
+    }
+
     /// Tells this row from another of the same operation.
     pub fn suffixed(self, suffix: &'static str) -> Self {
         Self { suffix, ..self }

@@ -6,9 +6,6 @@ use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::Figures;
 
-/// The trace ring that `size.rs` in the firmware asks for.
-const RING_BYTES: u64 = 1024;
-
 /// For each profile: the whole untraced firmware, and what tracing adds to it besides its rings.
 pub fn figures() -> Result<Figures> {
     let mut figures = Figures::new();
@@ -18,14 +15,11 @@ pub fn figures() -> Result<Figures> {
             .profile(profile)
             .opt_level("s");
         let (plain, traced) = (measure(&firmware.clone().untraced())?, measure(&firmware)?);
-        let spill = traced
-            .spill
-            .context("the traced firmware has no spill ring")?;
         for (row, bytes) in [
             ("flash", plain.flash),
             ("ram", plain.ram),
             ("trace_flash", traced.flash - plain.flash),
-            ("trace_ram", traced.ram - plain.ram - RING_BYTES - spill),
+            ("trace_ram", traced.ram - plain.ram - traced.rings),
         ] {
             figures.insert(format!("{name}_{row}"), bytes as f64);
         }
@@ -36,7 +30,8 @@ pub fn figures() -> Result<Figures> {
 struct Size {
     flash: u64,
     ram: u64,
-    spill: Option<u64>,
+    /// The RTT block with its ring, and the flight recorder's ring.
+    rings: u64,
 }
 
 fn measure(firmware: &Firmware) -> Result<Size> {
@@ -47,13 +42,14 @@ fn measure(firmware: &Firmware) -> Result<Size> {
             .with_context(|| format!("no section {name}"))
     };
     let (constants, data) = (section(".rodata")?, section(".data")?.size());
-    let spill = elf
+    let is_ring = |name: &str| name == "_SEGGER_RTT" || name.contains("5SPILL");
+    let rings = elf
         .symbols()
-        .find(|symbol| symbol.name().is_ok_and(|name| name.contains("5SPILL")));
+        .filter(|symbol| symbol.name().is_ok_and(is_ring));
     Ok(Size {
         // Flash starts at zero, so this counts the padding between sections too.
         flash: constants.address() + constants.size() + data,
         ram: data + section(".bss")?.size() + section(".uninit")?.size(),
-        spill: spill.map(|symbol| symbol.size()),
+        rings: rings.map(|symbol| symbol.size()).sum(),
     })
 }

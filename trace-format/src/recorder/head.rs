@@ -84,12 +84,14 @@ impl<'r> Head<'r> {
     }
 
     /// Counts `events` more, and lets the fast path write up to `bytes`, but never wrap.
+    /// Returns how many it may write.
     #[inline(always)]
-    pub(super) fn open(&self, events: u16, bytes: u32) {
+    pub(super) fn open(&self, events: u16, bytes: u32) -> u32 {
         let before_end = (self.size.get() - self.offset()).saturating_sub(4);
         let words = u32::from(bytes.min(before_end) as u16 / 4);
         let count = u32::from(self.count().wrapping_add(events));
         self.budget.set(CLOSED - (words << HIGH_HALF) + count);
+        words * 4
     }
 
     #[inline(always)]

@@ -137,7 +137,7 @@ impl<'r> Recorder<'r> {
     /// The innermost exception whose entry was recorded, or none.
     #[inline(always)]
     pub fn traced_exception(&self) -> ObjectId {
-        ObjectId(self.head.gate.get() & 0xffff)
+        ObjectId(self.head.gate.get() % ObjectId::FIRST_OBJECT)
     }
 
     /// Asks for `classes` to be recorded, from the next event on.

@@ -25,6 +25,12 @@ impl Recorder<'_> {
         }
     }
 
+    /// Records [`Event::IsrExit`] to `thread`.
+    #[inline(always)]
+    pub fn record_exit_to<S: Source>(&self, source: S, thread: ObjectId) {
+        self.record_now(source, Event::IsrExit { resumed: thread });
+    }
+
     #[inline(never)]
     fn record_three<S: Source>(&self, source: S, kind: u32, a: u32, b: u32, c: u32) {
         self.record_at(source, source.counter(), kind, a, b, c);

@@ -48,9 +48,8 @@ pub(super) struct Stretch<'r> {
     frozen: Cell<bool>,
     /// The ring has missed something since [`Recorder::take_gap`].
     gap: Cell<bool>,
-    /// The offset at which the open stretch began, and how long it may get.
-    start: Cell<u32>,
-    capacity: Cell<u32>,
+    /// The offset by which the open stretch must have its seal, as if the ring did not wrap.
+    end: Cell<u32>,
     /// The event count when the slow path last ran, which extends the fast path's 16 bits.
     synced_count: Cell<u64>,
     /// Our own copy of the ring's write offset, as of the last seal.
@@ -66,8 +65,7 @@ impl Stretch<'_> {
             output: Cell::new(Output::Sealed),
             frozen: Cell::new(false),
             gap: Cell::new(false),
-            start: Cell::new(0),
-            capacity: Cell::new(0),
+            end: Cell::new(0),
             synced_count: Cell::new(0),
             ring_write: Cell::new(0),
             identity: Cell::new(Identity {
@@ -173,8 +171,9 @@ impl<'r> Recorder<'r> {
     }
 
     /// Ends the open stretch, if there is one.
+    #[inline(never)]
     pub fn seal(&self, now: u32) {
-        self.seal_as(now, false);
+        self.end_stretch(now, false);
     }
 
     /// Ends the open stretch if it has had no record for a quarter of the counter's range.
@@ -232,85 +231,80 @@ impl<'r> Recorder<'r> {
         let stretch = &self.stretch;
         stretch.synced_count.set(self.count());
         let spill = stretch.spill.get()?;
-        let (output, offset) = (self.output(), self.head.offset());
-        let half = spill.words.len() as u32 / 2 * 4;
+        let (output, offset, ring) = (self.output(), self.head.offset(), stretch.ring.get());
+        let in_ring = output == Output::Ring;
+        let write = if in_ring {
+            offset
+        } else {
+            stretch.ring_write.get()
+        };
+        let (mut free, size) = ring.map_or((0, 0), |ring| (ring.free(write), ring.bytes()));
         // Until someone reads it, the ring is part of the flight recorder. It freezes with it, and
         // its stretches are as short, so that a crash record's tail holds a whole one and more.
-        let is_unread = self.read_offset() == Some(0);
-        let is_frozen = stretch.frozen.get() && is_unread && stretch.ring_write.get() != 0;
-        if let Some(ring) = stretch.ring.get().filter(|_| !is_frozen) {
-            let free = ring.free(if output == Output::Ring {
-                offset
-            } else {
-                stretch.ring_write.get()
-            });
-            let needed = match output {
-                Output::Ring => {
-                    let start = stretch.start.get();
-                    let used = if offset < start {
-                        offset + ring.bytes()
-                    } else {
-                        offset
-                    } - start;
-                    let room = free.min(stretch.capacity.get() - used);
-                    if room >= bytes + SEAL_BYTES {
-                        return Some(room - SEAL_BYTES);
-                    }
-                    SEAL_BYTES + FRAME_BYTES + bytes
-                }
-                Output::Sealed => FRAME_BYTES + bytes,
-                Output::Spill | Output::SpillSealed => ring.bytes() / 2,
-            };
-            if free >= needed {
-                self.seal(now);
-                let write = stretch.ring_write.get();
-                let capacity = (ring.bytes() / 8).min(MAX_STRETCH_WORDS as u32) * 4;
-                let capacity = if is_unread { capacity.min(half) } else { capacity };
-                self.head.aim(ring.words, ring.write, write);
-                self.open(source, now, Output::Ring, capacity);
-                source.opened();
-                return Some(capacity.min(ring.free(write).max(FRAME_BYTES + bytes)) - FRAME_BYTES);
+        let is_unread = || self.read_offset() == Some(0);
+        if stretch.frozen.get() && is_unread() && stretch.ring_write.get() != 0 {
+            free = 0;
+        }
+        let mut left = stretch.end.get().wrapping_sub(offset);
+        if in_ring {
+            free = free.saturating_sub(SEAL_BYTES);
+            // A stretch is at most half the ring, so this much is left only if it has wrapped.
+            left = left.checked_sub(size).unwrap_or(left);
+            if left.min(free) >= bytes {
+                return Some(left.min(free));
             }
         }
-        stretch.gap.set(true);
-        if !may_spill {
-            return None;
+        let needed = match output {
+            Output::Ring | Output::Sealed => FRAME_BYTES + bytes,
+            Output::Spill | Output::SpillSealed => size / 2,
+        };
+        let ring = ring.filter(|_| free >= needed);
+        if ring.is_none() {
+            stretch.gap.set(true);
+            if !may_spill {
+                return None;
+            }
+            if output == Output::Spill && left >= bytes {
+                return Some(left);
+            }
         }
 
-        if output == Output::Spill {
-            let room = stretch.start.get() + stretch.capacity.get() - offset - SEAL_BYTES;
-            if room >= bytes {
-                return Some(room);
+        self.end_stretch(now, in_ring && ring.is_none());
+        let half = spill.words.len() as u32 / 2 * 4;
+        let (output, longest) = if let Some(ring) = ring {
+            self.head
+                .aim(ring.words, ring.write, stretch.ring_write.get());
+            (
+                Output::Ring,
+                (size / 8 * 4).min(if is_unread() { half } else { size }),
+            )
+        } else {
+            stretch.output.set(Output::SpillSealed);
+            if stretch.frozen.get() || half < FRAME_BYTES + bytes {
+                return None;
             }
+            let in_first_half = (1..=half).contains(&spill.write.load(Ordering::Relaxed));
+            self.head.aim(
+                &spill.words,
+                &spill.write,
+                if in_first_half { half } else { 0 },
+            );
+            free = half;
+            (Output::Spill, half)
+        };
+        let capacity = longest.min(MAX_STRETCH_WORDS as u32 * 4);
+        stretch.end.set(self.head.offset() + capacity - SEAL_BYTES);
+        self.open(source, now, output);
+        if output == Output::Ring {
+            source.opened();
         }
-        self.seal_as(now, output == Output::Ring);
-        stretch.output.set(Output::SpillSealed);
-        if stretch.frozen.get() {
-            return None;
-        }
-        let newest = spill.write.load(Ordering::Relaxed);
-        let capacity = half.min(MAX_STRETCH_WORDS as u32 * 4);
-        let room = capacity
-            .checked_sub(FRAME_BYTES)
-            .filter(|&room| room >= bytes)?;
-        self.head.aim(
-            &spill.words,
-            &spill.write,
-            if (1..=half).contains(&newest) {
-                half
-            } else {
-                0
-            },
-        );
-        self.open(source, now, Output::Spill, capacity);
-        Some(room)
+        Some(capacity.min(free) - FRAME_BYTES)
     }
 
-    fn open<S: Source>(&self, source: S, now: u32, output: Output, capacity: u32) {
+    #[inline(always)]
+    fn open<S: Source>(&self, source: S, now: u32, output: Output) {
         let stretch = &self.stretch;
         stretch.output.set(output);
-        stretch.start.set(self.head.offset());
-        stretch.capacity.set(capacity);
         self.head.last.set(now);
         self.head.sum.set(CHECKSUM_SEED);
         let Identity {
@@ -335,7 +329,8 @@ impl<'r> Recorder<'r> {
         self.head.write_array(sync.encode(), S::STORES_IN_ORDER);
     }
 
-    fn seal_as(&self, now: u32, overflowed: bool) {
+    #[cfg_attr(thumb2, inline(always))]
+    fn end_stretch(&self, now: u32, overflowed: bool) {
         let sealed = match self.output() {
             Output::Ring => Output::Sealed,
             Output::Spill => Output::SpillSealed,

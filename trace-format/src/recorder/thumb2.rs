@@ -3,7 +3,7 @@
 //! It also handles a time prefix and a muted class, which are common. All else goes to the slow path.
 #![allow(unsafe_code)]
 
-use core::arch::naked_asm;
+use core::arch::{asm, naked_asm};
 use core::cell::Cell;
 use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::AtomicU32;
@@ -67,26 +67,21 @@ impl Recorder<'_> {
             self.head.operands.parked.set(fields);
             return self.record_parked(source, now.unwrap_or_else(|| source.counter()), kind);
         }
-        let now = now.or_else(|| {
-            source
-                .counter_register()
-                .is_none()
-                .then(|| source.counter())
-        });
         let (first, unused) = (wire::header(kind, 0, a), MaybeUninit::uninit());
         match *event {
-            Event::Switch { .. } => self.call::<S, 1, { role::SWITCH }>(now, first, unused),
+            Event::Switch { .. } => self.call::<S, 1, { role::SWITCH }>(source, now, first, unused),
             Event::IsrEnter { .. } => {
-                self.call::<S, 1, { role::ENTER }>(now, first, MaybeUninit::new(a))
+                self.call::<S, 1, { role::ENTER }>(source, now, first, MaybeUninit::new(a))
             }
             Event::IsrExit { .. } => {
                 let exception = if a < ObjectId::FIRST_OBJECT { a } else { 0 };
-                self.call::<S, 1, { role::EXIT }>(now, first, MaybeUninit::new(exception));
+                self.call::<S, 1, { role::EXIT }>(source, now, first, MaybeUninit::new(exception));
             }
             _ if event.first_kind() < wire::FIRST_TWO_WORD_KIND => {
-                self.call::<S, 1, { role::RAISED }>(now, first, unused)
+                self.call::<S, 1, { role::RAISED }>(source, now, first, unused)
             }
             _ => self.call::<S, 2, { role::RAISED }>(
+                source,
                 now,
                 first,
                 MaybeUninit::new(b | c << FIELD_BITS),
@@ -98,14 +93,41 @@ impl Recorder<'_> {
     #[inline(always)]
     fn call<S: Source, const WORDS: usize, const ROLE: u8>(
         &self,
+        source: S,
         now: Option<u32>,
         first: u32,
         second: MaybeUninit<u32>,
     ) {
-        match now {
-            Some(now) => write::<S, WORDS, ROLE, false>(first, second, self, MaybeUninit::new(now)),
-            None => write::<S, WORDS, ROLE, true>(first, second, self, MaybeUninit::uninit()),
+        macro_rules! call {
+            ($reads_counter:literal, $now:expr) => {
+                // SAFETY: these are the registers that `write` takes, and all that it or the slow path changes.
+                unsafe {
+                    asm!("bl {}", sym write::<S, WORDS, ROLE, $reads_counter>, in("r12") self,
+                        inout("r0") first => _, inout("r1") second => _, inout("r2") $now => _, out("r3") _, out("lr") _,
+                        out("d0") _, out("d1") _, out("d2") _, out("d3") _, out("d4") _, out("d5") _, out("d6") _, out("d7") _)
+                }
+            };
         }
+        match now.or_else(|| {
+            source
+                .counter_register()
+                .is_none()
+                .then(|| source.counter())
+        }) {
+            Some(now) => call!(false, now),
+            None => call!(true, MaybeUninit::<u32>::uninit()),
+        }
+    }
+
+    /// Records [`Event::IsrExit`] to `thread`, without the tests that tell a thread from an exception.
+    #[inline(always)]
+    pub fn record_exit_to<S: Source>(&self, source: S, thread: ObjectId) {
+        if thread.0 >= 1 << FIELD_BITS {
+            core::hint::cold_path();
+            return self.record_now(source, Event::IsrExit { resumed: thread });
+        }
+        let first = wire::header(wire::ISR_EXIT, 0, thread.0);
+        self.call::<S, 1, { role::EXIT }>(source, None, first, MaybeUninit::new(0));
     }
 
     #[inline(never)]
@@ -114,121 +136,151 @@ impl Recorder<'_> {
     }
 }
 
-extern "C" fn slowly<S: Source>(first: u32, second: u32, recorder: &Recorder<'_>, now: u32) {
+/// The source of the call that is under way, which the assembly has no register for.
+#[inline(always)]
+fn source<S: Source>() -> S {
     const { assert!(size_of::<S>() == 0, "on Thumb-2 a source has no fields") };
-    // SAFETY: it has no bytes and is `Copy`, and the caller of `record_few` holds one.
-    let source = unsafe { core::mem::zeroed::<S>() };
-    recorder.record_unusual(source, now, first, second);
+    // SAFETY: it has no bytes and is `Copy`, and the caller of `Recorder::call` holds one.
+    unsafe { core::mem::zeroed() }
 }
 
-// SAFETY: it keeps the C calling convention, and stores into the ring only what `Head`'s budget allows.
+extern "C" fn slowly<S: Source>(first: u32, second: u32, now: u32, recorder: &Recorder<'_>) {
+    recorder.record_unusual(source::<S>(), now, first, second);
+}
+
+/// Tells whether the budget now has room for any short record.
+extern "C" fn renew<S: Source>(_: u32, _: u32, now: u32, recorder: &Recorder<'_>) -> bool {
+    const BYTES: u32 = 16;
+    let room = recorder
+        .make_room(source::<S>(), now, BYTES, true)
+        .unwrap_or(0);
+    recorder.head.open(0, room) >= BYTES
+}
+
+/// Takes the first word in r0, the second in r1, the counter in r2 unless it reads that itself, and
+/// the recorder in r12. That is kept, which spares callers from building its address again.
+// SAFETY: it stores into the ring only what `Head`'s budget allows, and only `Recorder::call` calls it.
 #[unsafe(naked)]
-extern "C" fn write<S: Source, const WORDS: usize, const ROLE: u8, const READS_COUNTER: bool>(
-    first: u32,
-    second: MaybeUninit<u32>,
-    recorder: &Recorder<'_>,
-    now: MaybeUninit<u32>,
-) {
+unsafe extern "C" fn write<
+    S: Source,
+    const WORDS: usize,
+    const ROLE: u8,
+    const READS_COUNTER: bool,
+>() {
     naked_asm!(
         ".arch armv7-m",
         ".cfi_sections .debug_frame",
         ".cfi_startproc",
-        "push {{r3-r11, lr}}",
+        "push {{r4-r12, lr}}",
         ".cfi_def_cfa_offset 40",
-        ".irp register, 4, 5, 6, 7, 8, 9, 10, 11",
-        ".cfi_offset \\register, 4 * \\register - 52",
+        ".irp register, 4, 5, 6, 7, 8, 9, 10, 11, 12",
+        ".cfi_offset \\register, 4 * \\register - 56",
         ".endr",
         ".cfi_offset lr, -4",
         // last, sum, budget, next, base, published, gate, factor, cost of two words, counter
-        "ldm r2, {{r4-r12, lr}}",
+        "ldm r12, {{r3-r11, lr}}",
         ".if {reads_counter}",
-        "ldr r3, [lr]",
+        "ldr r2, [lr]",
         ".endif",
-        "subs r4, r3, r4",
+        "1:",
+        "subs r3, r2, r3",
         // lr sums up all that is unusual: another exception, a muted class, a long delta, no budget.
         ".if {raised}",
         "mrs lr, ipsr",
-        "eor lr, r10",
+        "eor lr, r9",
         ".else",
-        "lsr lr, r10, #{high_half}",
+        "lsr lr, r9, #{high_half}",
         ".endif",
         ".if {words} == 1",
-        "adds r6, #{cost_of_one_word}",
+        "adds r5, #{cost_of_one_word}",
         ".else",
-        "adds r6, r12",
+        "adds r5, r11",
         ".endif",
-        "adcs lr, lr, r4, lsr #{delta_bits}",
+        "adcs lr, lr, r3, lsr #{delta_bits}",
         "bne 3f",
         "2:",
-        "add r0, r0, r4, lsl #{delta_shift}",
-        "eor r5, r5, r5, lsr #{shift}",
-        "mla r5, r5, r11, r0",
+        "add r0, r0, r3, lsl #{delta_shift}",
+        "eor r4, r4, r4, lsr #{shift}",
+        "mla r4, r4, r10, r0",
         ".if {words} == 1",
-        "stm r7!, {{r0}}",
+        "stm r6!, {{r0}}",
         ".else",
-        "stm r7!, {{r0, r1}}",
-        "eor r5, r5, r5, lsr #{shift}",
-        "mla r5, r5, r11, r1",
+        "stm r6!, {{r0, r1}}",
+        "eor r4, r4, r4, lsr #{shift}",
+        "mla r4, r4, r10, r1",
         ".endif",
         ".if {sets_exception}",
-        "strh r1, [r2, #{gate}]",
+        "strh r1, [r12, #{gate}]",
         ".endif",
-        "stm r2, {{r3, r5, r6, r7}}",
-        "sub r7, r8",
+        "stm r12, {{r2, r4, r5, r6}}",
+        "sub r6, r7",
         ".if {in_order} == 0",
         "dmb",
         ".endif",
-        "str r7, [r9]",
-        "pop {{r3-r11, pc}}",
+        "str r6, [r8]",
+        "pop {{r4-r12, pc}}",
         // Is the delta all that is unusual?
         "3:",
-        "cmp lr, r4, lsr #{delta_bits}",
+        "cmp lr, r3, lsr #{delta_bits}",
         "bne 5f",
         "4:",
-        "adds r6, #1 << {high_half}",
+        "adds r5, #1 << {high_half}",
         "bcs 7f",
         "lsl lr, lr, #{delta_shift}",
         "add lr, #{time}",
-        "str lr, [r7], #4",
-        "eor r5, r5, r5, lsr #{shift}",
-        "mla r5, r5, r11, lr",
-        "ubfx r4, r4, #0, #{delta_bits}",
+        "str lr, [r6], #4",
+        "eor r4, r4, r4, lsr #{shift}",
+        "mla r4, r4, r10, lr",
+        "ubfx r3, r3, #0, #{delta_bits}",
         "b 2b",
-        // Is a class muted, and does nobody want that changed?
+        // Does nobody want the classes changed, and is this one muted?
         "5:",
-        "lsrs lr, r10, #{high_half}",
-        "beq 7f",
-        "ldrd r6, lr, [r2, #{requests}]",
-        "cmp r6, lr",
+        "ldrd r5, lr, [r12, #{requests}]",
+        "cmp r5, lr",
         "bne 7f",
-        "and r6, r0, #{kind_mask}",
+        "lsrs lr, r9, #{high_half}",
+        "beq 9f",
+        "and r5, r0, #{kind_mask}",
         "ldr lr, ={class_of}",
-        "ldrb r6, [lr, r6]",
-        "tst r6, r10, lsr #{high_half}",
+        "ldrb r5, [lr, r5]",
+        "tst r5, r9, lsr #{high_half}",
         "bne 6f",
         // This event's class is on.
+        "9:",
         ".if {raised}",
         "mrs lr, ipsr",
-        "uxth r10, r10",
-        "cmp lr, r10",
+        "uxth r9, r9",
+        "cmp lr, r9",
         "bne 7f",
         ".endif",
-        "ldr r6, [r2, #{budget}]",
+        "ldr r5, [r12, #{budget}]",
         ".if {words} == 1",
-        "adds r6, #{cost_of_one_word}",
+        "adds r5, #{cost_of_one_word}",
         ".else",
-        "adds r6, r12",
+        "adds r5, r11",
         ".endif",
-        "bcs 7f",
-        "lsrs lr, r4, #{delta_bits}",
+        "bcs 10f",
+        "lsrs lr, r3, #{delta_bits}",
         "beq 2b",
         "b 4b",
+        // The budget is spent. With a new one, start again.
+        "10:",
+        "push {{r0-r2, r12}}",
+        ".cfi_adjust_cfa_offset 16",
+        "mov r3, r12",
+        "bl {renew}",
+        "cmp r0, #0",
+        "pop {{r0-r2, r12}}",
+        ".cfi_adjust_cfa_offset -16",
+        "beq 7f",
+        "ldm r12, {{r3-r11}}",
+        "b 1b",
         // It is off, but a switch that it implies must still be recorded.
         "6:",
         ".if {sets_exception}",
         "cmp r0, #{first_object} << {high_half}",
         ".else",
-        "cmp r6, #{implies_switch}",
+        "cmp r5, #{implies_switch}",
         ".endif",
         "bcc 8f",
         "bfc r0, #0, #{delta_shift}",
@@ -236,9 +288,10 @@ extern "C" fn write<S: Source, const WORDS: usize, const ROLE: u8, const READS_C
         "bl {write_switch}",
         "b 8f",
         "7:",
+        "mov r3, r12",
         "bl {slowly}",
         "8:",
-        "pop {{r3-r11, pc}}",
+        "pop {{r4-r12, pc}}",
         ".ltorg",
         ".cfi_endproc",
         words = const WORDS,
@@ -261,6 +314,7 @@ extern "C" fn write<S: Source, const WORDS: usize, const ROLE: u8, const READS_C
         switch = const wire::SWITCH,
         write_switch = sym write::<S, 1, { role::SWITCH }, false>,
         class_of = sym CLASS_OF,
+        renew = sym renew::<S>,
         slowly = sym slowly::<S>,
     )
 }

@@ -38,6 +38,25 @@ pub(crate) fn keep_in_register<T>(it: &T) -> &T {
     }
 }
 
+/// Reads the tracer's bases, one into the link register. The compiler would save one more register instead.
+#[cfg(feature = "trace")]
+#[inline(always)]
+pub(crate) fn load_bases(tracer: &crate::trace::Tracer) -> [u32; 2] {
+    #[cfg(emb_baseline)]
+    return tracer.bases.get();
+    #[cfg(not(emb_baseline))]
+    {
+        let (first, second);
+        // SAFETY: it reads that field of `tracer`.
+        unsafe {
+            asm!("ldrd {}, lr, [{}, #{}]", lateout(reg) first, in(reg) tracer,
+                const core::mem::offset_of!(crate::trace::Tracer, bases), lateout("lr") second,
+                options(pure, readonly, nostack, preserves_flags));
+        }
+        [first, second]
+    }
+}
+
 /// The number of the active exception, or zero in a thread.
 #[inline(always)]
 pub(crate) fn exception() -> u32 {

@@ -56,14 +56,9 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
     .cast()
 }
 
-/// How many units of `1 << shift` bytes `address` is above `base`. Both are aligned to such a unit.
 #[inline(always)]
-pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
-    let bytes = address.wrapping_sub(base.addr());
-    // SAFETY: the bases are aligned as `pointer` says, and so are the types that have ids.
-    // Knowing it lets the compiler merge this shift with the one that places the id in a record.
-    unsafe { core::hint::assert_unchecked(bytes.is_multiple_of(1 << shift)) };
-    (bytes >> shift) as u32
+fn constant_id(address: usize, base: u32) -> u32 {
+    ((address >> SiteId::SHIFT) as u32).wrapping_sub(base)
 }
 
 /// A location, or else the base of their ids. So "none" has id zero with no test for it.
@@ -87,14 +82,14 @@ impl Line {
     }
 
     #[inline(always)]
-    pub(crate) fn id(self, base: *const ()) -> u32 {
-        units_above(base, self.0.addr(), SiteId::SHIFT)
+    pub(crate) fn id(self, base: u32) -> u32 {
+        constant_id(self.0.addr(), base)
     }
 }
 
 #[inline(always)]
-pub(crate) fn label_id(label: &'static Label, base: *const ()) -> u32 {
-    units_above(base, ptr::from_ref(label).addr(), SiteId::SHIFT)
+pub(crate) fn label_id(label: &'static Label, base: u32) -> u32 {
+    constant_id(ptr::from_ref(label).addr(), base)
 }
 
 /// The checksum of the code, the constants and the initial values of variables.

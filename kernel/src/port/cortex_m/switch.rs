@@ -2,20 +2,33 @@
 //!
 //! A switched-out thread has this at its stack pointer: r4 to r11, EXC_RETURN, s16 to s31 if it has
 //! used floating point, and then the frame that the core pushed.
+//!
+//! Unless there is something to trace or a time slice to account for, the switch takes no lock: an
+//! interrupt that chooses another thread meanwhile also asks for another switch.
 
 use core::arch::global_asm;
+use core::mem::offset_of;
 
 use emb_trace_format::descriptor::STACK_FILL;
 
 use crate::fault::{self, FaultKind};
-use crate::kernel::kernel;
-use crate::lock::{Locked, masked_in_handler};
+use crate::kernel::{KERNEL, Kernel, kernel};
+use crate::lock::masked;
 use crate::stack::Region;
-use crate::trace::{self, Site};
-use crate::{Thread, scheduler};
+use crate::thread::ThreadState;
+use crate::trace::Site;
+use crate::{Thread, config, scheduler};
 
 /// The descriptor's number for that layout.
 pub(crate) const SAVED_REGISTERS: u16 = 2;
+/// An Armv8-M core checks the stack's limit, but not for what PendSV itself saves.
+const LIMIT_MARGIN: usize = 40;
+
+const TRACED: bool = cfg!(feature = "trace");
+const _: () = assert!(
+    offset_of!(Kernel, ready.top) - offset_of!(Kernel, current) == if TRACED { 12 } else { 4 },
+    "PendSV loads these fields with one instruction"
+);
 
 macro_rules! pend_sv {
     (save: [$($save:literal),+], load: [$($load:literal),+]) => {
@@ -27,12 +40,73 @@ macro_rules! pend_sv {
             "PendSV:",
             "mrs r0, psp",
             $($save,)+
-            "bl {switch}",
+            // r1: the thread that ran. r6: the one to run. r4: the one that the trace has named.
+            // r5: whether the tracer wants a turn.
+            ".if {baseline}",
+            "ldr r7, ={kernel} + {current}",
+            ".endif",
+            "ldr r3, ={kernel} + {current}",
+            ".if {baseline} && {traced}",
+            "ldm r7!, {{r1, r4, r5, r6}}",
+            ".elseif {baseline}",
+            "ldm r7!, {{r1, r6}}",
+            ".elseif {traced}",
+            "ldm r3, {{r1, r4, r5, r6}}",
+            ".else",
+            "ldm r3, {{r1, r6}}",
+            ".endif",
+            "str r0, [r1, #{saved}]",
+            "ldr r1, [r1, #{bottom}]",
+            "cmp r0, r1",
+            "bls 4f",
+            "ldr r1, [r1]",
+            ".if {baseline}",
+            "ldr r2, ={fill}",
+            "cmp r1, r2",
+            ".else",
+            "cmp r1, #{fill}",
+            ".endif",
+            "bne 4f",
+            ".if {sliced}",
+            "b 3f",
+            ".elseif {traced}",
+            "subs r4, r6",
+            "orrs r4, r5",
+            "bne 3f",
+            ".endif",
+            "str r6, [r3]",
+            "2:",
+            ".if {limited}",
+            "ldr r0, [r6, #{bottom}]",
+            "adds r0, #{margin}",
+            ".inst.w 0xf380880b", // msr psplim, r0
+            ".endif",
+            "ldr r0, [r6, #{saved}]",
             $($load,)+
             "msr psp, r0",
             "bx lr",
+            ".if {sliced} || {traced}",
+            "3:",
+            "bl {choose}",
+            "mov r6, r0",
+            "b 2b",
+            ".endif",
+            "4:",
+            "bl {overflowed}",
+            ".ltorg",
             ".size PendSV, . - PendSV",
-            switch = sym switch,
+            baseline = const cfg!(emb_baseline) as u8,
+            limited = const cfg!(emb_v8m) as u8,
+            traced = const TRACED as u8,
+            sliced = const (config::TIMESLICE_US != 0) as u8,
+            kernel = sym KERNEL,
+            current = const offset_of!(Kernel, current),
+            saved = const offset_of!(Thread, state) + offset_of!(ThreadState, saved),
+            bottom = const offset_of!(Thread, state) + offset_of!(ThreadState, stack) + offset_of!(Region, bottom),
+            fill = const STACK_FILL,
+            margin = const LIMIT_MARGIN,
+            choose = sym choose,
+            overflowed = sym overflowed,
         );
     };
 }
@@ -59,48 +133,22 @@ pend_sv! {
     load: ["ldmia r0!, {{r4-r11, lr}}", "tst lr, #16", "it eq", "vldmiaeq r0!, {{s16-s31}}"]
 }
 
-/// Takes the stack pointer of the thread that ran, and returns that of the thread to run.
-extern "C" fn switch(saved: usize) -> usize {
-    #[cold]
-    #[inline(never)]
-    fn serve_first(saved: usize) -> usize {
-        trace::serve();
-        masked_in_handler(|lock| exchange(lock, saved))
-    }
-
-    masked_in_handler(|lock| (!trace::wants_service(lock)).then(|| exchange(lock, saved)))
-        .unwrap_or_else(|| serve_first(saved))
+extern "C" fn choose() -> &'static Thread {
+    scheduler::switch()
 }
 
-#[inline(always)]
-fn exchange(lock: Locked<'_>, saved: usize) -> usize {
-    let leaving = kernel(lock).current.get().state(lock);
-    leaving.saved.set(saved);
-    let bottom = leaving.stack.get().bottom;
-    // SAFETY: a thread that has run has a stack, and this is its first word.
-    if saved <= bottom.addr() || unsafe { bottom.read_volatile() } != STACK_FILL {
-        overflowed(lock);
-    }
-    let next = scheduler::switch(lock).state(lock);
-    limit_stack(next.stack.get());
-    next.saved.get()
-}
-
-#[cold]
-#[inline(never)]
-fn overflowed(lock: Locked<'_>) -> ! {
-    let leaving = kernel(lock).current.get();
+extern "C" fn overflowed() -> ! {
+    let leaving = masked(|lock| kernel(lock).current.get());
     fault::blame(FaultKind::StackOverflow, Some(leaving), Site::NONE)
 }
 
-/// Lets an Armv8-M core fault before a thread writes below `stack`. It leaves room for what PendSV
-/// saves, which the core does not check.
+/// Lets an Armv8-M core fault before the first thread writes below `stack`. PendSV sets the later limits.
 #[inline(always)]
 pub(super) fn limit_stack(_stack: Region) {
     #[cfg(emb_v8m)]
     // SAFETY: handlers do not use the process stack, and the next thread to do so runs on this one.
     unsafe {
-        core::arch::asm!("msr psplim, {}", in(reg) _stack.bottom.addr() + 40, options(nomem, nostack, preserves_flags));
+        core::arch::asm!("msr psplim, {}", in(reg) _stack.bottom.addr() + LIMIT_MARGIN, options(nomem, nostack, preserves_flags));
     }
 }
 
@@ -111,7 +159,7 @@ fn first_exception_return() -> u32 {
     {
         const SECURE: u32 = 1 << 22;
         // Only secure code is ever told that an address is secure.
-        if cortex_m::asm::tt(switch as *const () as *mut u32) & SECURE == 0 {
+        if cortex_m::asm::tt(choose as *const () as *mut u32) & SECURE == 0 {
             return 0xffff_ffbc;
         }
     }

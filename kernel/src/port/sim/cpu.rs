@@ -8,10 +8,10 @@ use corosensei::Yielder;
 use super::interrupt::{CLOCK, Interrupt};
 use super::{Options, wire};
 use crate::fault::Fault;
-use crate::lock::masked_in_handler;
+use crate::lock::masked;
 use crate::stack::Region;
 use crate::thread::IDLE;
-use crate::{Thread, scheduler, trace};
+use crate::{Thread, scheduler};
 
 pub(crate) const SAVED_REGISTERS: u16 = 0;
 #[cfg(feature = "trace")]
@@ -223,14 +223,9 @@ impl Cpu {
 }
 
 fn choose_thread() -> Life {
-    if masked_in_handler(trace::wants_service) {
-        trace::serve();
-    }
-    masked_in_handler(|lock| {
-        let thread = scheduler::switch(lock);
-        let number = thread.state(lock).saved.get();
-        Life { thread, number }
-    })
+    let thread = scheduler::switch();
+    let number = masked(|lock| thread.state(lock).saved.get());
+    Life { thread, number }
 }
 
 pub(super) fn is_powered() -> bool {
@@ -243,6 +238,11 @@ pub(super) fn set_alarm(counts: u32) {
 
 pub(crate) fn keep_in_register<T>(it: &T) -> &T {
     it
+}
+
+#[cfg(feature = "trace")]
+pub(crate) fn load_bases(tracer: &crate::trace::Tracer) -> [u32; 2] {
+    tracer.bases.get()
 }
 
 /// What the mask was.

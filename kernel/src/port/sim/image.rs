@@ -51,11 +51,6 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
     }
 }
 
-/// How many units of `1 << shift` bytes `address` is above `base`.
-pub(crate) fn units_above(base: *const (), address: usize, shift: u32) -> u32 {
-    (address.wrapping_sub(base.addr()) >> shift) as u32
-}
-
 /// A location, if there is one.
 #[derive(Clone, Copy)]
 pub(crate) struct Line(Option<&'static Location<'static>>);
@@ -71,12 +66,12 @@ impl Line {
         self.0
     }
 
-    pub(crate) fn id(self, _: *const ()) -> u32 {
+    pub(crate) fn id(self, _: u32) -> u32 {
         self.0.map_or(0, names::site_id)
     }
 }
 
-pub(crate) fn label_id(label: &'static Label, _: *const ()) -> u32 {
+pub(crate) fn label_id(label: &'static Label, _: u32) -> u32 {
     names::label_id(label)
 }
 

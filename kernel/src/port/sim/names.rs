@@ -51,7 +51,7 @@ impl Named {
         match *self {
             Self::Object(address) => {
                 let base = super::image::pointer(Pointer::ObjectBase).addr();
-                ObjectId::at(address as u64, base as u64, size_of::<usize>()).0
+                ObjectId::at(address as u64, base as u64).0
             }
             Self::Exception(number) => number,
             Self::Bit(bit) => bit.mask().trailing_zeros(),

@@ -24,7 +24,7 @@ static MAIN_STACK: Stack<2048> = Stack::new();
 static STACKS: [Stack<768>; 3] = [const { Stack::new() }; _];
 static PING: Semaphore = Semaphore::new(0);
 static PONG: Semaphore = Semaphore::new(0);
-static WORK: Work = Work::new(|_| ARRIVED.store(reading(), Relaxed));
+static WORK: Work = Work::new(arrive);
 static ARRIVED: AtomicU32 = AtomicU32::new(0);
 emb::bits! { SIGNAL = 0, FIFTH = 4 }
 
@@ -63,6 +63,21 @@ fn events() {
     (row("event_b_unattended").unattended()).measure_call(event_b, set, || ());
 }
 
+fn arrive(_: &Context) {
+    ARRIVED.store(reading(), Relaxed);
+}
+
+/// From the call of a handler to its reading.
+fn handler_prologue(cx: &Context) -> (u32, u32) {
+    let handler: fn(&Context) = arrive;
+    let before;
+    // SAFETY: it reads the stopwatch, and calls a function that takes one pointer and returns nothing.
+    unsafe {
+        core::arch::asm!("ldr r4, [r1]", "blx r2", in("r0") cx, in("r1") 0x4000_0004, in("r2") handler, out("r4") before, clobber_abi("C"));
+    }
+    (before, ARRIVED.load(Relaxed))
+}
+
 /// From the store that pends `line` to the reading that the woken code takes.
 #[inline(always)]
 fn latency(line: interrupt) -> (u32, u32) {
@@ -93,7 +108,11 @@ fn rows(cx: &Context) {
         })
     });
     Row::new("isr_to_thread", 4).measure(|| latency(interrupt::UART0));
-    Row::new("isr_to_work", 5).measure(|| latency(interrupt::SPI0));
+    // It ends at the handler's first instruction, so only the call itself counts.
+    (Row::new("isr_to_work", 5)
+        .less(|| handler_prologue(cx))
+        .but_for(1))
+    .measure(|| latency(interrupt::SPI0));
     exit(0);
 }
 
