@@ -13,13 +13,13 @@ use serde::Serialize;
 pub use arguments::BudgetArgs;
 pub use budget::{Budget, BudgetError};
 pub use tripwire::Tripwire;
-pub use unfinished::Unfinished;
+use unfinished::Unfinished;
 
 use crate::figure::{Figure, Kind, Metric, Rank, figures};
-use crate::model::{Known, Model, class_names};
+use crate::model::{Known, Model, Observer, class_names};
 use crate::stats::{Report, Stats};
 use crate::units::{Ns, counted};
-use crate::why::{Explanation, Why, unseen_interrupts};
+use crate::why::{Explanation, Selection, Why, unseen_interrupts};
 
 /// A clock whose tick is within this share of a limit is taken at its word.
 const TICKS_IN_A_LIMIT: u64 = 10;
@@ -68,27 +68,77 @@ pub struct Outcome {
     pub value: Known<u64>,
     /// All of this in a sentence, with the reason if it is inconclusive.
     pub message: String,
-    /// For a breach of latency, the worst case.
+    /// For a breach, the worst case.
     pub why: Option<Explanation>,
 }
 
-/// What the analyses have gathered from one trace.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Evidence<'a> {
-    pub model: &'a Model,
-    pub stats: &'a Stats,
-    pub why: &'a Why,
-    pub unfinished: &'a Unfinished,
+/// Some budgets, and the analyses that it takes to judge them.
+pub struct Check {
+    budgets: Vec<Budget>,
+    stats: Stats,
+    unfinished: Unfinished,
+    latencies: Option<Why>,
+    durations: Option<Why>,
+}
+
+impl Check {
+    /// Follows only what `budgets` need.
+    pub fn new(budgets: Vec<Budget>) -> Self {
+        let why = |durations| {
+            let mut own = budgets
+                .iter()
+                .filter(|budget| is_duration(budget.metric) == Some(durations))
+                .peekable();
+            own.peek()?;
+            let per_item = own
+                .any(|budget| matches!(budget.kind, None | Some(Kind::Item)))
+                .into();
+            Some(Why::new(Selection {
+                durations,
+                count: 1,
+                per_item,
+                ..Selection::default()
+            }))
+        };
+        Self {
+            stats: Stats::default(),
+            unfinished: Unfinished::default(),
+            latencies: why(false),
+            durations: why(true),
+            budgets,
+        }
+    }
+
+    /// What must follow the trace.
+    pub fn observer(&mut self) -> impl Observer {
+        (
+            (&mut self.stats, &mut self.unfinished),
+            (&mut self.latencies, &mut self.durations),
+        )
+    }
+
+    /// Judges the trace so far. With no budgets, nothing is shown to hold.
+    pub fn verdict(&self, model: &Model) -> Verdict {
+        Evidence { model, check: self }.verdict()
+    }
+}
+
+/// Whether a breach is explained by the longest run or by the worst wait, if by either.
+fn is_duration(metric: Metric) -> Option<bool> {
+    (metric != Metric::Cpu).then_some(matches!(metric, Metric::Duration(_)))
+}
+
+struct Evidence<'a> {
+    model: &'a Model,
+    check: &'a Check,
 }
 
 impl Evidence<'_> {
-    /// Judges `budgets`. With none, nothing is shown to hold.
-    pub fn check(&self, budgets: &[Budget]) -> Verdict {
-        let report = self.stats.report(self.model);
-        let (figures, ages) = (figures(&report), self.unfinished.ages(self.model));
+    fn verdict(&self) -> Verdict {
+        let report = self.check.stats.report(self.model);
+        let (figures, ages) = (figures(&report), self.check.unfinished.ages(self.model));
         let mut results = Vec::new();
-        for budget in budgets {
+        for budget in &self.check.budgets {
             let limited =
                 |f: &&Figure<'_>| f.metric == budget.metric && budget.applies_to(f.kind, f.name);
             let before = results.len();
@@ -207,8 +257,10 @@ impl Evidence<'_> {
             message += ", and had not ended";
         }
         message.extend(doubt.map(|doubt| format!(": {doubt}")));
-        let explained =
-            status == Status::Breach && matches!(metric, Metric::Latency(_) | Metric::Length);
+        let worst = (status == Status::Breach).then(|| self.worst_case(kind, name, metric));
+        // After loss, the figure may be the kernel's own, of a case that the trace lacks.
+        let shows_it =
+            |case: &Explanation| metric.rank() != Some(Rank::Max) || case.latency_ns > limit;
         Outcome {
             status,
             kind: Some(kind),
@@ -218,7 +270,7 @@ impl Evidence<'_> {
             limit,
             value,
             message,
-            why: explained.then(|| self.worst_case(kind, name)).flatten(),
+            why: worst.flatten().filter(shows_it),
         }
     }
 
@@ -294,8 +346,21 @@ impl Evidence<'_> {
         self.missing_classes(Some(kind), metric).or(fault)
     }
 
-    fn worst_case(&self, kind: Kind, name: &str) -> Option<Explanation> {
-        let (model, why) = (self.model, self.why);
+    fn worst_case(&self, kind: Kind, name: &str, metric: Metric) -> Option<Explanation> {
+        let Check {
+            latencies,
+            durations,
+            ..
+        } = self.check;
+        let (model, why) = (
+            self.model,
+            if is_duration(metric)? {
+                durations
+            } else {
+                latencies
+            }
+            .as_ref()?,
+        );
         let named = |thread| model.threads()[thread].name == name;
         let (ended, open) = match kind {
             Kind::Queue => (
@@ -306,7 +371,8 @@ impl Evidence<'_> {
                 why.worst_wakes(model, named),
                 why.still_waiting(model, |thread, _| named(thread)),
             ),
-            _ => {
+            Kind::System | Kind::Interrupt => return None,
+            Kind::Item => {
                 let items = model
                     .items()
                     .of_all_builds()

@@ -19,7 +19,7 @@ pub(crate) use explanation::unseen_interrupts;
 pub use explanation::{Explanation, Part};
 
 use crate::model::{
-    BitsSet, BitsTaken, IrqIx, ItemIx, Known, Model, Notice, Observer, Per, Started, Step,
+    BitsSet, BitsTaken, Ended, IrqIx, ItemIx, Known, Model, Notice, Observer, Per, Started, Step,
     Submitted, Switched, ThreadIx, Wait, Woke,
 };
 use crate::names::is_named;
@@ -31,6 +31,8 @@ use tape::{Tape, Waiter};
 /// Which delays [`Why`] keeps.
 #[derive(Clone, Debug)]
 pub struct Selection {
+    /// Takes how long each handler ran in place of how late it started, and no wakes.
+    pub durations: bool,
     /// How many for each queue and each thread.
     pub count: usize,
     /// How many for each item.
@@ -44,6 +46,7 @@ pub struct Selection {
 impl Default for Selection {
     fn default() -> Self {
         Self {
+            durations: false,
             count: 10,
             per_item: 1,
             item: None,
@@ -68,6 +71,8 @@ pub struct Why {
 struct Worst {
     /// A delay must be at least this long to be kept.
     bar: u64,
+    /// It is an item of another name than was asked for.
+    unwanted: bool,
     delays: Vec<Delay>,
 }
 
@@ -79,6 +84,7 @@ struct Delay {
     simulated: bool,
     end: u64,
     ns: u64,
+    is_duration: bool,
     ended: bool,
     /// Absent while the tape still covers it.
     shares: Option<Shares>,
@@ -108,7 +114,7 @@ impl Why {
         }
     }
 
-    /// The worst starts on the queues that `chosen` accepts, worst first.
+    /// The worst starts, or for durations the longest runs, on the queues that `chosen` accepts.
     pub fn worst_starts(
         &self,
         model: &Model,
@@ -138,18 +144,27 @@ impl Why {
     }
 
     /// The pending items and woken threads that `chosen` accepts and that have waited longest.
+    /// For durations, the handlers that have not returned.
     pub fn still_waiting(
         &self,
         model: &Model,
         chosen: impl Fn(ThreadIx, Option<ItemIx>) -> bool,
     ) -> Vec<Explanation> {
         let waits = model.threads().iter().flat_map(|(thread, _)| {
-            tape::open_waits(model, thread).map(move |(item, since)| (thread, item, since))
+            let spans: Vec<_> = match self.selection.durations {
+                true => tape::open_run(model, thread).into_iter().collect(),
+                false => tape::open_waits(model, thread).collect(),
+            };
+            spans
+                .into_iter()
+                .map(move |(item, since)| (thread, item, since))
         });
         let mut delays: Vec<Delay> = (waits.filter(|&(thread, item, _)| chosen(thread, item)))
             .filter_map(|(thread, item, since)| {
                 let delay = self.delay(model, thread, item, model.since(since)?)?;
-                let trail = item.map_or(delay.trail, |item| self.chains.trail_of_submit(item));
+                let trail = item
+                    .filter(|_| !delay.is_duration)
+                    .map_or(delay.trail, |item| self.chains.trail_of_submit(item));
                 Some(Delay {
                     ended: false,
                     trail,
@@ -200,19 +215,31 @@ impl Why {
             simulated: model.boot().simulated,
             end: model.now(),
             ns,
+            is_duration: self.selection.durations,
             ended: true,
             shares: None,
             trail: self.chains.trail(thread),
         })
     }
 
+    #[inline(always)]
+    fn offer(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, ns: u64) {
+        let own = self.items.at(item);
+        if !own.unwanted && (ns >= own.bar || ns >= self.queues.at(queue).bar) {
+            self.keep_of_item(model, queue, item, ns);
+        }
+    }
+
     #[cold]
-    fn keep_start(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, ns: u64) {
+    fn keep_of_item(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, ns: u64) {
+        let Selection {
+            count, per_item, ..
+        } = self.selection;
         if let Some(delay) = self.delay(model, queue, Some(item), ns) {
-            self.items
-                .at(item)
-                .keep(delay.clone(), self.selection.per_item);
-            self.queues.at(queue).keep(delay, self.selection.count);
+            self.items.at(item).keep(delay.clone(), per_item);
+            self.queues.at(queue).keep(delay, count);
+        } else if let Some(name) = &self.selection.item {
+            self.items.at(item).unwanted = !is_named(&model[item].name, name);
         }
     }
 
@@ -291,7 +318,7 @@ impl Observer for Why {
         self.tape.release(model, switch.to);
         if let (Some(ns), false) = (switch.waited, model[switch.to].is_queue()) {
             self.chains.ran(model, switch.to);
-            if ns >= self.threads.at(switch.to).bar {
+            if ns >= self.threads.at(switch.to).bar && !self.selection.durations {
                 self.keep_wake(model, switch.to, ns);
             }
         }
@@ -340,10 +367,16 @@ impl Observer for Why {
     #[inline(always)]
     fn started(&mut self, model: &Model, started: &Started) {
         self.chains.started(model, started);
-        if let Some(ns) = started.latency
-            && (ns >= self.queues.at(started.queue).bar || ns >= self.items.at(started.item).bar)
+        if let (Some(ns), false) = (started.latency, self.selection.durations) {
+            self.offer(model, started.queue, started.item, ns);
+        }
+    }
+
+    #[inline(always)]
+    fn ended(&mut self, model: &Model, ended: &Ended) {
+        if let (true, Some(item), Some(ns)) = (self.selection.durations, ended.item, ended.duration)
         {
-            self.keep_start(model, started.queue, started.item, ns);
+            self.offer(model, ended.queue, item, ns);
         }
     }
 

@@ -125,6 +125,28 @@ fn a_breach_is_proven_despite_loss_or_by_an_item_that_never_starts() {
 }
 
 #[test]
+fn a_breach_of_duration_says_where_the_time_went() {
+    let verdict = check("--json --max-duration FLUSH=900us", scenario("uart")).stdout;
+    let verdict: Value = serde_json::from_str(&verdict).unwrap();
+    let (result, parts) = (
+        &verdict["results"][0],
+        &verdict["results"][0]["why"]["parts"],
+    );
+    assert_eq!(result["why"]["latency_ns"], result["value"]);
+    assert_eq!(
+        (&parts[0]["name"], &parts[0]["ns"]),
+        (&json!("uart::FLUSH"), &json!(900_000))
+    );
+    assert_eq!(parts[1]["kind"], "thread");
+
+    let stuck = check("--max-duration 1s", scenario("blocked-queue")).stdout;
+    assert!(
+        stuck.contains("SEND_PACKET had not returned after 1.30 s"),
+        "{stuck}"
+    );
+}
+
+#[test]
 fn the_version_1_file_keeps_its_meaning() {
     let budgets = Budget::from_toml(FIXTURE).unwrap();
     let read: Vec<_> = budgets
@@ -204,6 +226,7 @@ fn a_mistake_in_the_file_is_refused_with_its_line() {
         ),
         ("[[queue]]\nname = \"RX\"", "such as [queue.NAME]"),
         ("max_latency = 500us", "line 1"),
+        ("\nmax_length =\u{a0}3", "line 2: it has a no-break space"),
     ] {
         let error = Budget::from_toml(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");

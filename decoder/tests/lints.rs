@@ -54,7 +54,10 @@ fn both_ways(lint: Lint, subject: &str, app: fn(&Context), name: fn(&Sim)) -> Fi
         assert!(recording.show(&mut ()).model().fault().is_none());
         findings(&recording)
     });
-    assert_eq!(near_miss, []);
+    // A wait that holds up a queue for long, and then ends, was not stuck but was slow.
+    let instead = (lint == Lint::StuckQueue).then_some(Lint::SlowHandler);
+    let kinds: Vec<_> = near_miss.iter().map(|it| it.lint).collect();
+    assert_eq!(kinds, instead.as_slice(), "{near_miss:#?}");
     let kinds: Vec<_> = found.iter().map(|it| (it.lint, &*it.subject)).collect();
     assert_eq!(kinds, [(lint, subject)], "{found:#?}");
     let finding = found.remove(0);
@@ -141,6 +144,21 @@ fn slow_handler_but_not_one_that_was_preempted() {
         emb::names!(sim, SUSPECT)
     });
     assert!(finding.message.contains("took 5.00 ms"), "{finding}");
+}
+
+#[test]
+fn slow_handler_on_its_first_run_but_not_among_its_like() {
+    static FIRST: Work = Work::new(|_| busy(5.millis()));
+    static SECOND: Work = Work::new(|_| busy(if faulty() { 20.micros() } else { 4.millis() }));
+    let app = |cx: &Context| {
+        while QUEUE.submit(&FIRST).and(QUEUE.submit(&SECOND)).is_ok() {
+            cx.sleep(210.millis()).unwrap();
+        }
+    };
+    let finding = both_ways(Lint::SlowHandler, "lints::FIRST", app, |sim| {
+        emb::names!(sim, FIRST)
+    });
+    assert_eq!(finding.count, 10);
 }
 
 fn take_units() {
@@ -309,10 +327,10 @@ fn system_queue_blocked_but_not_briefly_or_another_queue() {
     static NAP: Work = Work::new(|cx| cx.sleep(10.millis()).unwrap());
     static BLINK: Work = Work::new(|cx| cx.sleep(100.micros()).unwrap());
     let app = |_: &Context| {
+        SYSTEM_QUEUE.submit(&BLINK).unwrap();
         if faulty() { &SYSTEM_QUEUE } else { &QUEUE }
             .submit(&NAP)
             .unwrap();
-        SYSTEM_QUEUE.submit(&BLINK).unwrap();
     };
     both_ways(Lint::SystemQueueBlocked, "lints::NAP", app, |sim| {
         emb::names!(sim, NAP)

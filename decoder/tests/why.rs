@@ -279,8 +279,13 @@ fn a_wait_of_many_thousand_events_is_still_exact() {
     emb::names!(sim, NOISE, ORIGIN, LATER, POLL);
     QUEUE.submit(&POLL).unwrap();
     let mut why = Why::default();
-    let session = Recording::of(sim, 200).show(&mut why);
+    let mut durations = Why::new(Selection {
+        durations: true,
+        ..Selection::default()
+    });
+    let session = Recording::of(sim, 200).show(&mut (&mut why, &mut durations));
     let cases = why.worst_starts(session.model(), |_| true);
+    let longest_run = durations.worst_starts(session.model(), |_| true).remove(0);
 
     let of = |rounds: u64| {
         vec![
@@ -290,6 +295,7 @@ fn a_wait_of_many_thousand_events_is_still_exact() {
         ]
     };
     assert_eq!(parts(&cases[0]), of(ROUNDS));
+    assert_eq!(parts(&longest_run), of(ROUNDS));
     assert_eq!(hops(&cases[0])[0], (HopKind::Interrupt, "ORIGIN", 0));
     let behind_late = vec![(PartKind::Handler, "why::LATE", 10)];
     assert_eq!(parts(&cases[1]), [of(ROUNDS - 5_000), behind_late].concat());

@@ -63,7 +63,22 @@ impl Budget {
 
     /// Reads a budget file.
     pub fn from_toml(text: &str) -> Result<Vec<Self>, BudgetError> {
-        let document = DeTable::parse(text)?;
+        // It comes with text that is pasted from a page, and TOML's own message would not name it.
+        let document = DeTable::parse(text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+            match text
+                .lines()
+                .nth(line - 1)
+                .is_some_and(|line| line.contains('\u{a0}'))
+            {
+                true => BudgetError::Entry {
+                    line,
+                    message: "it has a no-break space; type a plain space there".into(),
+                },
+                false => error.into(),
+            }
+        })?;
         let mut file = File {
             text,
             budgets: Vec::new(),

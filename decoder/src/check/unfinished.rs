@@ -14,7 +14,7 @@ const DURATION: Metric = Metric::Duration(Rank::Max);
 
 /// The greatest age that something has been seen to reach before it ended.
 #[derive(Clone, Default)]
-pub struct Unfinished {
+pub(super) struct Unfinished {
     ages: BTreeMap<(Context, Metric), u64>,
     next_sweep: u64,
 }

@@ -46,6 +46,7 @@ impl Default for Html {
             stats: Stats::default(),
             why: Why::new(Selection {
                 count: WORST_CASES,
+                per_item: 0,
                 ..Selection::default()
             }),
             lints: Lints::default(),

@@ -34,8 +34,11 @@ struct QueueRuns {
     /// The time of the current run so far, without preemption.
     running_ns: u64,
     blocked_ns: u64,
+    /// The runs that were not found slow.
     runs: u64,
     total_ns: u64,
+    /// A first run that was found slow with nothing to compare it with, and its time.
+    on_trial: Option<(ItemIx, u64)>,
     /// Who sets the bits of the queue's thread.
     notifier: Giver,
 }
@@ -174,8 +177,8 @@ impl Handlers {
     }
 
     #[cold]
-    fn check_slow(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, duration: u64) {
-        let runs = &*self.queues.at(queue);
+    fn check_slow(&mut self, model: &Model, queue: ThreadIx, item: ItemIx, duration: u64) -> bool {
+        let runs = self.queues.at(queue);
         let own = runs.running_ns + runs.blocked_ns;
         let started = model.now() - duration;
         let others = model[queue]
@@ -184,12 +187,11 @@ impl Handlers {
             .filter(|behind| behind.item != item);
         let delay = (others.filter_map(|behind| model.since(behind.time?.max(started)))).max();
         let usual = runs.total_ns.checked_div(runs.runs);
-        let (Some(delay @ DELAY_NS..), Some(usual)) = (delay, usual) else {
-            return;
+        let is_outlier = usual.is_none_or(|usual| own / SLOW_RATIO >= usual);
+        let (Some(delay @ DELAY_NS..), true) = (delay, is_outlier) else {
+            return false;
         };
-        if own < usual.saturating_mul(SLOW_RATIO) {
-            return;
-        }
+        runs.on_trial = usual.is_none().then_some((item, own));
         let key = (Lint::SlowHandler, Subject::item(item));
         self.ledger.count(model, key, own, |report| {
             let (name, nowhere) = (&model[item].name, Site::default());
@@ -200,14 +202,22 @@ impl Handlers {
             report.fact(Some(started), nowhere, text);
             report.pending(queue);
             let (running, blocked) = (Ns(runs.running_ns), Ns(runs.blocked_ns));
-            report.now(nowhere, format!("it returned, having run for {running} and blocked for {blocked}"));
-            let (own, usual, delay, queue) = (Ns(own), Ns(usual), Ns(delay), &model[queue].name);
+            report.now(
+                nowhere,
+                format!("it returned, having run for {running} and blocked for {blocked}"),
+            );
+            let (own, delay, queue) = (Ns(own), Ns(delay), &model[queue].name);
+            let usual = usual.map(|usual| format!(", where other runs average {}", Ns(usual)));
             let who = match crate::why::unseen_interrupts(model, model.boot().build_id) {
                 Some(unseen) => format!("{name} or {unseen}"),
                 None => name.clone(),
             };
-            format!("{who} took {own} where runs on {queue} average {usual}, and delayed others by {delay}")
+            format!(
+                "{who} took {own} on {queue}{}, and delayed others by {delay}",
+                usual.unwrap_or_default()
+            )
         });
+        true
     }
 }
 
@@ -232,8 +242,15 @@ impl Observer for Handlers {
         };
         let runs = self.queues.at(ended.queue);
         let own = runs.running_ns + runs.blocked_ns;
-        if own >= SLOW_NS {
-            self.check_slow(model, ended.queue, item, duration);
+        if let Some((first, its_own)) = runs.on_trial.take()
+            && its_own / SLOW_RATIO < own
+        {
+            (runs.runs, runs.total_ns) = (1, its_own);
+            self.ledger
+                .withdraw(model, (Lint::SlowHandler, Subject::item(first)));
+        }
+        if own >= SLOW_NS && self.check_slow(model, ended.queue, item, duration) {
+            return;
         }
         let runs = self.queues.at(ended.queue);
         runs.runs += 1;

@@ -34,6 +34,9 @@ pub struct Explanation {
     pub time_ns: u64,
     /// How long that was after the submit or wake.
     pub latency_ns: u64,
+    /// The time is how long the handler took, up to its return.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_duration: bool,
     /// False if it was still waiting at that time.
     pub ended: bool,
     /// The times are the sim port's.
@@ -89,6 +92,7 @@ impl Explanation {
             boot: delay.boot,
             time_ns: delay.end,
             latency_ns: delay.ns,
+            is_duration: delay.is_duration,
             ended: delay.ended,
             simulated: delay.simulated,
             parts,
@@ -113,6 +117,10 @@ impl Explanation {
             .or(self.thread.as_ref())
             .map_or("", String::as_str);
         let what = match (&self.item, self.ended) {
+            (Some(item), true) if self.is_duration => format!("{item} took {latency} on {thread}"),
+            (Some(item), false) if self.is_duration => {
+                format!("{item} had not returned after {latency} on {thread}")
+            }
             (Some(item), true) => format!("{item} started {latency} after its submit to {thread}"),
             (Some(item), false) => {
                 format!("{item} was still waiting {latency} after its submit to {thread}")

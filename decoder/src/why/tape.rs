@@ -221,7 +221,9 @@ impl Tape {
         let end = self.slices.last().map_or(self.start, |slice| slice.end);
         for (thread, _) in model.threads().iter() {
             let waiter = Waiter::new(model, thread);
-            let times = open_waits(model, thread).map(|(_, since)| since);
+            let times = open_waits(model, thread)
+                .chain(open_run(model, thread))
+                .map(|(_, since)| since);
             let mut beginnings: Vec<u64> = times.filter(|&since| since < end).collect();
             beginnings.sort_unstable();
             beginnings.dedup();
@@ -323,4 +325,11 @@ pub(super) fn open_waits(
         .filter_map(|submit| Some((Some(submit.item), submit.time?)))
         .chain(woken.map(|time| (None, time)))
         .filter(|&(_, time)| model.since(time).is_some())
+}
+
+/// When the handler began that `queue` is in.
+pub(super) fn open_run(model: &Model, queue: ThreadIx) -> Option<(Option<ItemIx>, u64)> {
+    let run = model[queue].queue.running??;
+    let since = run.since.filter(|&since| model.since(since).is_some())?;
+    Some((Some(run.item), since))
 }

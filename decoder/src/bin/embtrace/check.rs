@@ -3,9 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use emb_decoder::check::{BudgetArgs, Evidence, Status, Unfinished};
-use emb_decoder::stats::Stats;
-use emb_decoder::why::{Selection, Why};
+use emb_decoder::check::{BudgetArgs, Check, Status};
 
 use crate::output;
 use crate::source::Source;
@@ -28,20 +26,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "there is nothing to check; pass --budgets FILE or a limit such as --max-latency 500us"
     );
 
-    let why = Why::new(Selection {
-        count: 1,
-        ..Selection::default()
-    });
-    let mut analyses = (Stats::default(), (why, Unfinished::default()));
-    let session = arguments.source.analyse(&mut analyses)?;
-    let (model, (stats, (why, unfinished))) = (session.model(), &analyses);
-    let verdict = Evidence {
-        model,
-        stats,
-        why,
-        unfinished,
-    }
-    .check(&budgets);
+    let mut check = Check::new(budgets);
+    let session = arguments.source.analyse(&mut check.observer())?;
+    let verdict = check.verdict(session.model());
     let status = match verdict.status {
         Status::Pass => 0,
         Status::Breach => 1,

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Explain the time from wake to run of all threads instead
     #[arg(long, conflicts_with_all = ["item", "queue"])]
     threads: bool,
+    /// Explain how long the handlers took instead
+    #[arg(long, conflicts_with_all = ["thread", "threads"])]
+    durations: bool,
     /// Explain what is still waiting at the end of the capture instead
     #[arg(long)]
     waiting: bool,
@@ -46,7 +49,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         count: arguments.top.into(),
         item: arguments.item.clone(),
         window: arguments.times.window()?,
-        ..Selection::default()
+        durations: arguments.durations,
+        per_item: 0,
     });
     let session = arguments.source.analyse(&mut why)?;
     let model = session.model();
