@@ -79,14 +79,20 @@ impl Thread {
     #[inline]
     #[track_caller]
     pub fn notify(&'static self, bits: Bits) -> Result {
-        let site = Site::caller();
         if !Bits::APPLICATION.contains(bits) {
-            return Err(fault::bad_argument(site));
+            return Err(fault::bad_argument(Site::caller()));
         }
-        self.set_bits(bits.mask(), site);
+        self.set_checked_bits(bits.mask());
         Ok(())
     }
 
+    /// Apart from the check, which is inlined and so costs nothing for constant bits.
+    #[track_caller]
+    fn set_checked_bits(&'static self, bits: u32) {
+        self.set_bits(bits, Site::caller());
+    }
+
+    #[inline(always)]
     pub(crate) fn set_bits(&'static self, bits: u32, site: Site) {
         locked(|lock| {
             let outcome = self.deliver(lock, bits, None, site);

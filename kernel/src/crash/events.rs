@@ -52,7 +52,9 @@ pub(super) fn record_last_boot(lock: Locked<'_>) -> Option<()> {
     let (newest_half, other_half) = (spilled.next(), spilled.next());
     let is_newest = |sync: &Sync| newest_half.is_none_or(|(other, _)| sync.time > other.time);
     let in_ring = in_ring.filter(|(sync, _)| is_newest(sync));
-    let sync = in_ring.map(|(sync, _)| sync).or(newest_half.map(|(sync, _)| sync))?;
+    let sync = in_ring
+        .map(|(sync, _)| sync)
+        .or(newest_half.map(|(sync, _)| sync))?;
     let now = summary(lock, FaultKind::Reset);
     let is_this_build = sync.build_id == now.build_id;
     let summary = Summary {
@@ -60,18 +62,32 @@ pub(super) fn record_last_boot(lock: Locked<'_>) -> Option<()> {
         boot: boot.into(),
         hz: sync.hz,
         uptime: Ticks(sync.time),
-        firmware_version: if is_this_build { now.firmware_version } else { 0 },
+        firmware_version: if is_this_build {
+            now.firmware_version
+        } else {
+            0
+        },
         ..now
     };
     memory::rewrite(lock, &mut |record| {
         add_summary(record, &summary);
         let mut sealed_end = length;
         if let Some((_, start)) = in_ring {
-            add(record, Tag::OpenStretch, usize::MAX, &mut ring().skip(start));
+            add(
+                record,
+                Tag::OpenStretch,
+                usize::MAX,
+                &mut ring().skip(start),
+            );
             sealed_end = start;
         } else {
             for (tag, half) in [(Tag::OpenStretch, newest_half), (Tag::Trace, other_half)] {
-                add(record, tag, usize::MAX, &mut half.iter().flat_map(|(_, words)| *words));
+                add(
+                    record,
+                    tag,
+                    usize::MAX,
+                    &mut half.iter().flat_map(|(_, words)| *words),
+                );
             }
         }
         let from = sealed_end.saturating_sub(record.room() / 4);

@@ -19,9 +19,16 @@ static RETAINED: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; _];
 /// It may hold anything, and is gone once RTT has been set up again.
 pub(crate) fn ring_at_reset() -> [&'static [AtomicU32]; 2] {
     // SAFETY: they are valid words whatever they hold. The reads are volatile, as an earlier boot wrote them.
-    let [start, end, write] = RETAINED.each_ref().map(|word| unsafe { word.as_ptr().read_volatile() });
-    let (ring, write) = (uninitialised(start..end), uninitialised(write..write.wrapping_add(4)));
-    let end = write.first().map_or(0, |write| write.load(Ordering::Relaxed));
+    let [start, end, write] = RETAINED
+        .each_ref()
+        .map(|word| unsafe { word.as_ptr().read_volatile() });
+    let (ring, write) = (
+        uninitialised(start..end),
+        uninitialised(write..write.wrapping_add(4)),
+    );
+    let end = write
+        .first()
+        .map_or(0, |write| write.load(Ordering::Relaxed));
     let parts = ring.split_at_checked(end as usize / 4).filter(|_| end != 0);
     parts.map_or([&[], &[]], |(newer, older)| [older, newer])
 }
@@ -33,7 +40,10 @@ fn uninitialised(addresses: Range<usize>) -> &'static [AtomicU32] {
         static __euninit: AtomicU32;
     }
     let (start, end) = (&raw const __suninit, &raw const __euninit);
-    if addresses.start < start.addr() || addresses.end > end.addr() || !addresses.start.is_multiple_of(4) {
+    if addresses.start < start.addr()
+        || addresses.end > end.addr()
+        || !addresses.start.is_multiple_of(4)
+    {
         return &[];
     }
     // SAFETY: the words are aligned and in RAM. The caller only reads them, under the lock.

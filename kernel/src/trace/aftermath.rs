@@ -43,7 +43,11 @@ pub(super) fn note_spill_end(lock: Locked<'_>) {
 /// That end, or zero if this boot has begun to overwrite the ring.
 pub(crate) fn spill_end_at_reset(lock: Locked<'_>) -> u32 {
     let is_intact = SPILL.write.load(Relaxed) == 0;
-    if is_intact { SPILL_END_AT_RESET.get(lock).get() } else { 0 }
+    if is_intact {
+        SPILL_END_AT_RESET.get(lock).get()
+    } else {
+        0
+    }
 }
 
 /// The build id, if the recorder has computed it. Doing so reads all of the image.

@@ -13,11 +13,11 @@ const KEEPS_SITES: bool = cfg!(feature = "trace") || config::CHECKED;
 
 /// The line that called the kernel. It takes no room in a build that neither traces nor checks.
 #[derive(Clone, Copy)]
-pub(crate) struct Site([port::Line; KEEPS_SITES as usize]);
+pub(crate) struct Site([Option<&'static Location<'static>>; KEEPS_SITES as usize]);
 
 impl Site {
     /// The kernel acts by itself.
-    pub(crate) const NONE: Self = Self([port::Line::NONE; _]);
+    pub(crate) const NONE: Self = Self([None; _]);
 
     #[inline(always)]
     #[track_caller]
@@ -27,17 +27,20 @@ impl Site {
 
     #[inline(always)]
     pub(crate) fn at(location: &'static Location<'static>) -> Self {
-        Self([port::Line::at(location); _])
+        Self([Some(location); _])
     }
 
     #[inline(always)]
     pub(crate) fn location(self) -> Option<&'static Location<'static>> {
-        self.0.first()?.location()
+        *self.0.first()?
     }
 
     #[inline(always)]
     pub(crate) fn id(self, lock: Locked<'_>) -> SiteId {
-        SiteId(self.0.first().map_or(0, |line| line.id(bases(lock).site)))
+        SiteId(
+            self.location()
+                .map_or(0, |at| port::site_id(at, bases(lock).site)),
+        )
     }
 }
 

@@ -26,7 +26,7 @@ mod tracer;
 pub use tracer::attach;
 #[cfg(feature = "trace")]
 pub(crate) use {
-    restate::{deadline_leaves, list_untraced, restate_timer},
+    restate::{deadline_leaves, list_untraced, restate_queue, restate_timer},
     service::*,
     setters::*,
     tracer::*,

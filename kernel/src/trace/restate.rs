@@ -97,7 +97,7 @@ fn state_one(lock: Locked<'_>, stack_used: u32) -> Progress {
         Step::Setters(thread, from) => setters(lock, thread, from),
         Step::Queue(thread) => {
             if let Some(queue) = live_queue(lock, thread) {
-                self::queue(lock, queue);
+                (queue.state(lock).restate)(lock, queue);
             }
             threads_from(lock, thread.state(lock).next_started.get())
         }
@@ -185,7 +185,8 @@ fn live_queue(lock: Locked<'_>, thread: &'static Thread) -> Option<&'static Work
     state.queue.get().filter(|_| started)
 }
 
-fn queue(lock: Locked<'_>, queue: &'static WorkQueue) {
+/// States a queue. It is reached through the queue, so firmware with none links none of it.
+pub(crate) fn restate_queue(lock: Locked<'_>, queue: &'static WorkQueue) {
     let (state, now) = (queue.state(lock), clock::stamp(lock));
     let running = queue.thread.state(lock).running_item.get();
     let again = running.filter(|work| work.item(lock).state.get() == WorkState::Resubmitted);

@@ -61,6 +61,8 @@ pub(crate) struct QueueState {
     latency_limit: Cell<u64>,
     pub(crate) max_duration: Cell<u64>,
     pub(crate) longest_item: Link<Work>,
+    #[cfg(feature = "trace")]
+    pub(crate) restate: fn(Locked<'_>, &'static WorkQueue),
 }
 
 /// The worst that a queue has seen since boot.
@@ -91,6 +93,8 @@ impl WorkQueue {
                 latency_limit: Cell::new(u64::MAX),
                 max_duration: Cell::new(0),
                 longest_item: Cell::new(None),
+                #[cfg(feature = "trace")]
+                restate: trace::restate_queue,
             }),
         }
     }

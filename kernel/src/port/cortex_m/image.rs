@@ -61,30 +61,9 @@ fn constant_id(address: usize, base: u32) -> u32 {
     ((address >> SiteId::SHIFT) as u32).wrapping_sub(base)
 }
 
-/// A location, or else the base of their ids. So "none" has id zero with no test for it.
-#[derive(Clone, Copy)]
-pub(crate) struct Line(*const Location<'static>);
-
-// SAFETY: it stands for a reference to a constant.
-unsafe impl Send for Line {}
-
-impl Line {
-    pub(crate) const NONE: Self = Self(pointer(Pointer::SiteBase).cast());
-
-    #[inline(always)]
-    pub(crate) fn at(location: &'static Location<'static>) -> Self {
-        Self(location)
-    }
-
-    pub(crate) fn location(self) -> Option<&'static Location<'static>> {
-        // SAFETY: any value above the base came from a static reference.
-        (self.0.addr() > (&raw const __srodata).addr()).then(|| unsafe { &*self.0 })
-    }
-
-    #[inline(always)]
-    pub(crate) fn id(self, base: u32) -> u32 {
-        constant_id(self.0.addr(), base)
-    }
+#[inline(always)]
+pub(crate) fn site_id(location: &'static Location<'static>, base: u32) -> u32 {
+    constant_id(ptr::from_ref(location).addr(), base)
 }
 
 #[inline(always)]

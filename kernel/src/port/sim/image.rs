@@ -51,24 +51,8 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
     }
 }
 
-/// A location, if there is one.
-#[derive(Clone, Copy)]
-pub(crate) struct Line(Option<&'static Location<'static>>);
-
-impl Line {
-    pub(crate) const NONE: Self = Self(None);
-
-    pub(crate) fn at(location: &'static Location<'static>) -> Self {
-        Self(Some(location))
-    }
-
-    pub(crate) fn location(self) -> Option<&'static Location<'static>> {
-        self.0
-    }
-
-    pub(crate) fn id(self, _: u32) -> u32 {
-        self.0.map_or(0, names::site_id)
-    }
+pub(crate) fn site_id(location: &'static Location<'static>, _: u32) -> u32 {
+    names::site_id(location)
 }
 
 pub(crate) fn label_id(label: &'static Label, _: u32) -> u32 {

@@ -11,6 +11,8 @@ use emb_firmware::{exit, interrupt};
 use emb_trace_format::recorder::{Identity, Recorder, Ring, Source, Spill};
 use emb_trace_format::*;
 
+// The kernel is linked, but never called.
+emb_firmware::clock!();
 emb_firmware::exit_on_panic!();
 
 const RING_WORDS: usize = 301;
