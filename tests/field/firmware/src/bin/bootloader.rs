@@ -32,7 +32,7 @@ fn main() -> ! {
             "msr msp, r0",
             "bx r1",
             in("r0") 0x2000_0000,
-            in("r1") 0x2000_f000,
+            in("r1") 0x2000_e000,
             in("r2") 0xdead_c0de_u32,
             in("r3") slot,
             options(noreturn),
