@@ -203,11 +203,11 @@ impl State {
         if self.reviewed == self.revision {
             return;
         }
-        self.revision += 1;
-        self.reviewed = self.revision;
         let analyses = &mut self.analyses;
         let model = self.session.model();
-        analyses.findings = analyses.lints.findings(model);
+        let findings = analyses.lints.findings(model);
+        self.revision += u64::from(findings != analyses.findings);
+        (analyses.findings, self.reviewed) = (findings, self.revision);
         let before = std::mem::take(&mut analyses.around_findings);
         for finding in analyses.findings.iter().take(FINDINGS_KEPT) {
             let Evidence { at, ns, .. } = Evidence::of_finding(finding);

@@ -1,6 +1,7 @@
 //! One item: its worst starts, and why the selected one was late.
 
 use emb_decoder::model::{ItemIx, Moment, ThreadIx};
+use emb_decoder::symbols::printable;
 use emb_decoder::why::Explanation;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
@@ -36,7 +37,7 @@ pub fn draw(
             inset(heading),
             [Line::from(vec![
                 faint("handler "),
-                handler.to_string().into(),
+                printable(&handler.to_string()).into_owned().into(),
             ])],
         );
     }

@@ -31,7 +31,7 @@ const COLUMNS: &[Column] = &[
 const DETAIL_LINES: u16 = 9;
 
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor, queue: ThreadIx) {
-    let listing = items(canvas, queue);
+    let listing = items(canvas, queue, usize::MAX);
     let (_, rest) = canvas.table(area, DETAIL_LINES.max(area.height / 3), listing, cursor);
     let [left, right] = side_by_side(split(rest, 1)[1]);
     let inner = canvas.pane(left, "Now, in order");
@@ -49,8 +49,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor, queue: Thr
     }
 }
 
-/// The longest wait first, over or not.
-pub fn items(canvas: &Canvas<'_>, queue: ThreadIx) -> Listing {
+/// The `most` items that have waited longest, whether or not the wait is over.
+pub fn items(canvas: &Canvas<'_>, queue: ThreadIx, most: usize) -> Listing {
     let (model, stats) = (canvas.state.model(), canvas.stats());
     let pending: HashMap<_, _> = (model[queue].queue.pending())
         .map(|submit| (submit.item, submit.time))
@@ -64,36 +64,34 @@ pub fn items(canvas: &Canvas<'_>, queue: ThreadIx) -> Listing {
         )
     });
     let untouched = Default::default();
-    let mut records: Vec<_> = own
-        .map(|(index, item)| {
-            let figures = stats.items.get(index).unwrap_or(&untouched);
-            let (work, waiting) = (&figures.work, pending.get(&index));
-            let covered = stats.covered_by(Classes::WORK);
-            let cells = vec![
-                item.name.clone().into(),
-                doing(model, queue, index, waiting.is_some()).into(),
-                count(Some(work.starts)),
-                sampled(work.latency.percentile(50.0)),
-                sampled(work.latency.percentile(99.0)),
-                sampled(work.latency.max()),
-                sampled(work.duration.percentile(50.0)),
-                sampled(work.duration.max()),
-                percent((covered > 0).then(|| figures.cpu as f64 / covered as f64)),
-                count(Some(work.coalesced)),
-                sampled(figures.lateness.max()),
-            ];
-            let delay = work
-                .latency
-                .max()
-                .max(waiting.and_then(|&since| age(model, since)));
-            let link = Link::Page(Page::Item(queue, index));
-            (delay, Record { link, cells })
-        })
-        .collect();
-    records.sort_by_key(|&(delay, _)| Reverse(delay));
+    let figures = |item| stats.items.get(item).unwrap_or(&untouched);
+    let mut own: Vec<_> = own.collect();
+    own.sort_by_cached_key(|&(index, _)| {
+        let waiting = pending.get(&index).and_then(|&since| age(model, since));
+        Reverse(figures(index).work.latency.max().max(waiting))
+    });
+    let covered = stats.covered_by(Classes::WORK);
+    let records = own.into_iter().take(most).map(|(index, item)| {
+        let (figures, work) = (figures(index), &figures(index).work);
+        let cells = vec![
+            item.name.clone().into(),
+            doing(model, queue, index, pending.contains_key(&index)).into(),
+            count(Some(work.starts)),
+            sampled(work.latency.percentile(50.0)),
+            sampled(work.latency.percentile(99.0)),
+            sampled(work.latency.max()),
+            sampled(work.duration.percentile(50.0)),
+            sampled(work.duration.max()),
+            percent((covered > 0).then(|| figures.cpu as f64 / covered as f64)),
+            count(Some(work.coalesced)),
+            sampled(figures.lateness.max()),
+        ];
+        let link = Link::Page(Page::Item(queue, index));
+        Record { link, cells }
+    });
     Listing {
         columns: COLUMNS,
-        records: records.into_iter().map(|(_, record)| record).collect(),
+        records: records.collect(),
         empty: switched_off.unwrap_or_else(|| "No item has been seen on this queue.".into()),
     }
 }

@@ -95,7 +95,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
     }
     if rest.height > 3 {
         let title = format!("Items of {}", model[queue].name);
-        rest = queue::items(canvas, queue).draw_inert(canvas, rest, &title);
+        rest = queue::items(canvas, queue, rest.height.into()).draw_inert(canvas, rest, &title);
     }
     if rest.height > 3 {
         canvas.is_partial = state.is_partial(Window::AllTime, Classes::NOTIFY);

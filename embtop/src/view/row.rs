@@ -81,19 +81,20 @@ pub fn line(model: &Model, block: &Block, row: &Row, width: u16) -> Line<'static
         Entry::Log(stamped) => stamped.0,
         _ => Some(row.time),
     };
-    let time = time.map_or("?".into(), |ns| {
-        if width >= WIDE {
-            Time(ns).to_string()
-        } else {
-            timestamp(ns)
-        }
-    });
+    let stamp = |ns| match width >= WIDE {
+        true => Time(ns).to_string(),
+        false => timestamp(ns),
+    };
+    let (time, time_width) = (time.map_or("?".into(), stamp), stamp(model.now()).len());
     let [who, what, mut details] = parts(model, block, row);
     if width < WIDE && matches!(row.entry, Entry::Event(_)) {
         details.content = without_paths(&details.content).into();
     }
     let who_width = (width / 5).min(32);
-    let mut line = fit(Line::from(vec![faint(format!("{time:>9} "))]), width);
+    let mut line = fit(
+        Line::from(vec![faint(format!("{time:>time_width$} "))]),
+        width,
+    );
     let who = fit_name(who.into(), who_width);
     let padding = usize::from(who_width) + 1 - who.width().min(who_width.into());
     line.extend(who);
