@@ -63,6 +63,7 @@ fn each_cause_of_silence_is_named() {
     let (_puppet, elf, mut target) = start();
     let (block, layout) = (elf.rtt_address().unwrap(), elf.layout());
     let started = layout.field_address(layout.pointer(Pointer::Kernel), Entry::KernelStarted);
+    let build_id = layout.field_address(layout.recorder().unwrap(), Entry::RecorderBuildId);
     let cached_m7 = [(CPUID, 0x411F_C272), (CCR, 1 << 16)];
     let (trace_write, trace_read) = (block + 48 + 12, block + 48 + 16);
     for (words, cause) in [
@@ -70,6 +71,7 @@ fn each_cause_of_silence_is_named() {
         (vec![(block, 0)], Condition::NoBlock),
         (vec![(block + 16, 1)], Condition::NoChannel),
         (vec![(started.unwrap(), 0)], Condition::NotStarted),
+        (vec![(build_id.unwrap(), 0)], Condition::StaleBlock),
         (vec![(DHCSR, 1 << 19)], Condition::LockedUp),
         (
             [&cached_m7[..], &[(block, 0)]].concat(),

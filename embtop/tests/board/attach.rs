@@ -161,3 +161,13 @@ fn gdb_shares_the_probe_while_the_trace_goes_on() {
     seen.assert_whole(&[8]);
     assert_eq!(seen.health().halts, 1);
 }
+
+#[test]
+fn the_first_event_after_joining_an_overflowed_ring_arrives() {
+    let puppet = Puppet::start().unwrap();
+    puppet.order(Order::Steps(2000)).unwrap();
+    let mut watch = Watch::start(&mut on_probe(&puppet));
+    watch.until("the backlog", |seen| seen.health().bytes > 8000);
+    puppet.order(Order::Steps(1)).unwrap();
+    assert_eq!(watch.catch_up(&puppet).health().lost, 0);
+}

@@ -180,7 +180,7 @@ fn a_host_that_sets_block_if_full_and_dies_does_not_stop_the_target() {
 
     let mut watch = Watch::start(&mut on_probe(&puppet));
     watch.until("the backlog", |seen| {
-        seen.health().before_attach > 0 && !seen.story.logs.is_empty()
+        seen.health().bytes > 8000 && !seen.story.logs.is_empty()
     });
     puppet.order(Order::Steps(1)).unwrap();
     watch.catch_up(&puppet);

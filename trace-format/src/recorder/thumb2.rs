@@ -224,6 +224,10 @@ unsafe extern "C" fn write<
         "cmp lr, r3, lsr #{delta_bits}",
         "bne 5f",
         "4:",
+        // After a long pause, the slow path looks for a reader. Otherwise one that joins a quiet
+        // target would get nothing until the stretch in the spill ring is full.
+        "cmp lr, #(1 << 16) >> {delta_bits}",
+        "bcs 7f",
         "adds r5, #1 << {high_half}",
         "bcs 7f",
         "lsl lr, lr, #{delta_shift}",

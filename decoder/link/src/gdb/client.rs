@@ -87,7 +87,8 @@ impl<'a> Client<'a> {
         for _ in 0..MAX_UNASKED {
             let reply = self.reply()?;
             // QEMU reports the halt that connecting caused. OpenOCD keeps a slow start alive with output.
-            let is_stop = matches!(reply[..], [b'T' | b'S', digit, ..] if digit.is_ascii_hexdigit());
+            let is_stop =
+                matches!(reply[..], [b'T' | b'S', digit, ..] if digit.is_ascii_hexdigit());
             self.halted_by_us |= is_stop;
             if is_stop || is_console_output(&reply) {
                 continue;

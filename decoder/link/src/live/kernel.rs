@@ -9,6 +9,7 @@ use emb_trace_format::Classes;
 use emb_trace_format::descriptor::{Entry, MAGIC, Pointer};
 
 use crate::cortex_m::Core;
+use crate::rtt::TraceRing;
 use crate::{LinkError, Target};
 
 /// How far from the ELF's descriptor another build's is looked for, to name that build.
@@ -63,7 +64,13 @@ impl Kernel {
             let id = self.other_build_id(target)?;
             return Ok(Firmware::Other(self.mismatch(id)));
         }
+        // The ring is looked at first: only a recorder that has a build id writes to it.
+        let ring = TraceRing::find(target, self.rtt_address)?;
         let running = self.recorder_field(target, Entry::RecorderBuildId)? as u32;
+        if running == 0 && ring.is_ok_and(|ring| ring.write | ring.read != 0) {
+            // Start-up code has cleared the kernel, but leaves the rings for the crash recorder.
+            return Ok(Firmware::Stale);
+        }
         if running == 0 || Some(running) == self.elf.build_id() {
             return Ok(if self.is_left_over(target)? {
                 Firmware::Stale
