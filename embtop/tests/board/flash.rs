@@ -10,8 +10,10 @@ const PAGE: u32 = 1024;
 const NVMC_CONFIG: u32 = 0x4001_E504;
 const NVMC_ERASE_PAGE: u32 = 0x4001_E508;
 
-fn guest() -> Firmware {
-    Firmware::new("guest").machine(Machine::Microbit)
+pub fn guest() -> Firmware {
+    Firmware::new("guest")
+        .features(&["guest"])
+        .machine(Machine::Microbit)
 }
 
 fn blank_board() -> (Board, VirtualProbe) {

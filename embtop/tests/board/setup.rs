@@ -3,11 +3,12 @@
 use std::process::Command;
 use std::time::Duration;
 
-use emb_board::{Fault, Firmware, Machine, Order, Puppet};
+use emb_board::{Fault, Firmware, Order, Puppet};
 use emb_decoder::elf::Elf;
 use emb_decoder::symbols::Symbols;
 use emb_trace_format::descriptor::SYMBOL;
 
+use super::flash::guest;
 use super::rig::{Watch, embtop, on_probe};
 use crate::support::outcome;
 
@@ -161,10 +162,7 @@ fn the_doctor_finds_a_halted_core() {
 
 #[test]
 fn the_doctor_finds_embassys_thread_mode_mutex() {
-    let image = Firmware::new("guest")
-        .machine(Machine::Microbit)
-        .build()
-        .unwrap();
+    let image = guest().build().unwrap();
     let mut command = embtop();
     command
         .arg(&image.elf)
