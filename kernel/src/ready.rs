@@ -71,7 +71,8 @@ pub(crate) fn top(lock: Locked<'_>) -> &'static Thread {
 }
 
 /// Makes `thread` ready, behind its peers, unless it is suspended.
-#[inline(always)]
+#[cfg_attr(emb_small, inline(never))]
+#[cfg_attr(not(emb_small), inline(always))]
 pub(crate) fn add(lock: Locked<'_>, thread: &'static Thread) {
     let state = thread.state(lock);
     if state.suspended.get() {
@@ -85,7 +86,8 @@ pub(crate) fn add(lock: Locked<'_>, thread: &'static Thread) {
 }
 
 /// Takes out `thread`, which is ready, and returns the thread that should run now.
-#[inline(always)]
+#[cfg_attr(emb_small, inline(never))]
+#[cfg_attr(not(emb_small), inline(always))]
 pub(crate) fn remove(lock: Locked<'_>, thread: &'static Thread) -> &'static Thread {
     if !ptr::eq(top(lock), thread) {
         remove_buried(lock, thread);

@@ -219,6 +219,7 @@ impl Thread {
     }
 
     /// Marks the thread as started, and lists it for debuggers.
+    #[inline(never)]
     pub(crate) fn begin(&'static self, lock: Locked<'_>, stack: Region, site: Site) {
         let state = self.state(lock);
         state.stack.set(stack);

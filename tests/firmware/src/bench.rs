@@ -84,7 +84,8 @@ fn instructions((before, after): (u32, u32)) -> u32 {
 /// Prints a row that must read exactly ten.
 pub fn calibrate() {
     // SAFETY: they do nothing.
-    Row::new("ten_nops", 0).measure(|| timed(|| unsafe { asm!(".rept 10", "nop", ".endr") }));
+    let nops = || unsafe { asm!(".rept 10", "nop", ".endr") };
+    Row::new("ten_nops", 0).measure(|| cortex_m::interrupt::free(|_| timed(nops)));
 }
 
 /// One measurement.

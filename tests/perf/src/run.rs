@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use emb_board::{Firmware, Image, Machine, Outcome, Qemu, Timing};
 use emb_decoder::capture::Reader;
+use emb_trace_format::Sync;
 
 const CALIBRATION: &str = "ten_nops";
 
@@ -82,17 +83,20 @@ fn parse(output: &str) -> Result<Vec<Row>> {
 }
 
 fn check_trace(row: &Row, trace: Vec<u8>) -> Result<()> {
+    let first = trace.as_chunks().0.first_chunk().context("it is empty")?;
+    let first = Sync::decode(&first.map(u32::from_le_bytes))
+        .ok()
+        .context("it starts with no sync")?;
     let session = Reader::new(&row.name, Cursor::new(trace), None).read_all(&mut ())?;
     let health = session.model().health();
     ensure!(health.damaged_bytes == 0, "it is damaged");
     // With nobody reading, the ring keeps the first events, and the count accounts for the rest.
-    let lost = if row.name.ends_with("unattended") {
-        health.lost
-    } else {
-        0
-    };
-    ensure!(health.lost == lost, "{} events were lost", health.lost);
-    let found = health.events + lost;
+    let dropped = health.lost + health.before_attach - first.count;
+    ensure!(
+        dropped == 0 || row.name.ends_with("unattended"),
+        "{dropped} events were dropped"
+    );
+    let found = health.events + dropped;
     ensure!(
         found >= row.events,
         "it has {found} of {} events",

@@ -28,9 +28,13 @@ impl<'r> Ring<'r> {
         Some(Self { words, write, read })
     }
 
+    pub(super) fn read_offset(&self) -> u32 {
+        self.read.load(Ordering::Acquire)
+    }
+
     /// The bytes that may be written from `write` on. A wild read offset leaves none.
-    pub(super) fn free(&self, write: u32) -> u32 {
-        let (read, size) = (self.read.load(Ordering::Acquire), self.bytes());
+    pub(super) fn free(&self, read: u32, write: u32) -> u32 {
+        let size = self.bytes();
         if read >= size {
             0
         } else if read > write {

@@ -173,7 +173,7 @@ impl<'r> Recorder<'r> {
     /// Ends the open stretch, if there is one.
     #[inline(never)]
     pub fn seal(&self, now: u32) {
-        self.end_stretch(now, false);
+        self.end_stretch(Some(now), false, false);
     }
 
     /// Ends the open stretch if it has had no record for a quarter of the counter's range.
@@ -195,7 +195,8 @@ impl<'r> Recorder<'r> {
         } else {
             self.stretch.ring_write.get()
         };
-        ring.free(write) >= wanted && self.make_room(source, now, 0, false).is_some()
+        ring.free(ring.read_offset(), write) >= wanted
+            && self.make_room(source, now, 0, false).is_some()
     }
 
     /// A stretch records one set of classes, so a change seals it.
@@ -238,11 +239,12 @@ impl<'r> Recorder<'r> {
         } else {
             stretch.ring_write.get()
         };
-        let (mut free, size) = ring.map_or((0, 0), |ring| (ring.free(write), ring.bytes()));
+        let read = ring.map_or(0, |ring| ring.read_offset());
+        let (mut free, size) = ring.map_or((0, 0), |ring| (ring.free(read, write), ring.bytes()));
         // Until someone reads it, the ring is part of the flight recorder. It freezes with it, and
         // its stretches are as short, so that a crash record's tail holds a whole one and more.
-        let is_unread = || self.read_offset() == Some(0);
-        if stretch.frozen.get() && is_unread() && stretch.ring_write.get() != 0 {
+        let is_unread = read == 0;
+        if stretch.frozen.get() && is_unread && stretch.ring_write.get() != 0 {
             free = 0;
         }
         let mut left = stretch.end.get().wrapping_sub(offset);
@@ -258,6 +260,8 @@ impl<'r> Recorder<'r> {
             Output::Ring | Output::Sealed => FRAME_BYTES + bytes,
             Output::Spill | Output::SpillSealed => size / 2,
         };
+        #[cfg(thumb2)]
+        (self.head.operands).watch(ring.filter(|_| free < needed).map(|ring| (ring.read, read)));
         let ring = ring.filter(|_| free >= needed);
         if ring.is_none() {
             stretch.gap.set(true);
@@ -269,14 +273,16 @@ impl<'r> Recorder<'r> {
             }
         }
 
-        self.end_stretch(now, in_ring && ring.is_none());
+        // Unless there is a gap, the next sync tells how long it was quiet.
+        let overflowed = in_ring && ring.is_none();
+        self.end_stretch(overflowed.then_some(now), overflowed, S::STORES_IN_ORDER);
         let half = spill.words.len() as u32 / 2 * 4;
         let (output, longest) = if let Some(ring) = ring {
             self.head
                 .aim(ring.words, ring.write, stretch.ring_write.get());
             (
                 Output::Ring,
-                (size / 8 * 4).min(if is_unread() { half } else { size }),
+                (size / 8 * 4).min(if is_unread { half } else { size }),
             )
         } else {
             stretch.output.set(Output::SpillSealed);
@@ -294,7 +300,7 @@ impl<'r> Recorder<'r> {
         };
         let capacity = longest.min(MAX_STRETCH_WORDS as u32 * 4);
         stretch.end.set(self.head.offset() + capacity - SEAL_BYTES);
-        self.open(source, now, output);
+        self.open(source, now, output, size);
         if output == Output::Ring {
             source.opened();
         }
@@ -302,7 +308,7 @@ impl<'r> Recorder<'r> {
     }
 
     #[inline(always)]
-    fn open<S: Source>(&self, source: S, now: u32, output: Output) {
+    fn open<S: Source>(&self, source: S, now: u32, output: Output, ring_bytes: u32) {
         let stretch = &self.stretch;
         stretch.output.set(output);
         self.head.last.set(now);
@@ -322,7 +328,7 @@ impl<'r> Recorder<'r> {
             count: stretch.synced_count.get(),
             exception: self.traced_exception().0,
             thread: source.thread(),
-            ring_bytes: stretch.ring.get().map_or(0, |ring| ring.bytes()),
+            ring_bytes,
             simulated,
             spilled: output == Output::Spill,
         };
@@ -330,7 +336,7 @@ impl<'r> Recorder<'r> {
     }
 
     #[cfg_attr(thumb2, inline(always))]
-    fn end_stretch(&self, now: u32, overflowed: bool) {
+    fn end_stretch(&self, now: Option<u32>, overflowed: bool, in_order: bool) {
         let sealed = match self.output() {
             Output::Ring => Output::Sealed,
             Output::Spill => Output::SpillSealed,
@@ -338,11 +344,11 @@ impl<'r> Recorder<'r> {
         };
         let first = Seal {
             overflowed,
-            quiet: now.wrapping_sub(self.head.last.get()),
+            quiet: now.map_or(0, |now| now.wrapping_sub(self.head.last.get())),
         }
         .encode();
         self.head
-            .write_array([first, checksum(self.head.sum.get(), first)], false);
+            .write_array([first, checksum(self.head.sum.get(), first)], in_order);
         if sealed == Output::Sealed {
             self.stretch.ring_write.set(self.head.offset());
         }

@@ -6,7 +6,7 @@
 use core::arch::{asm, naked_asm};
 use core::cell::Cell;
 use core::mem::{MaybeUninit, offset_of};
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::head::{HIGH_HALF, Head, cost};
 use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source};
@@ -20,17 +20,31 @@ pub(super) struct Operands<'r> {
     factor: u32,
     cost_of_two_words: u32,
     pub(super) counter: Cell<&'r AtomicU32>,
+    /// A word and its value. After a pause in which it has changed, an event takes the slow path.
+    watched: Cell<&'r AtomicU32>,
+    watched_value: Cell<u32>,
     /// The fields of a long record. As arguments they would give every caller a stack frame.
     parked: Cell<[u32; 4]>,
 }
 
-impl Operands<'_> {
+static ZERO: AtomicU32 = AtomicU32::new(0);
+
+impl<'r> Operands<'r> {
+    /// While events spill, `read` is the ring's read offset: they go back soon after a reader comes.
+    #[inline(always)]
+    pub(super) fn watch(&self, read: Option<(&'r AtomicU32, u32)>) {
+        let (word, value) = read.unwrap_or((&ZERO, 0));
+        self.watched.set(word);
+        self.watched_value.set(value);
+    }
+
     pub(super) const fn new() -> Self {
-        static STOPPED: AtomicU32 = AtomicU32::new(0);
         Self {
             factor: CHECKSUM_FACTOR,
             cost_of_two_words: cost(2),
-            counter: Cell::new(&STOPPED),
+            counter: Cell::new(&ZERO),
+            watched: Cell::new(&ZERO),
+            watched_value: Cell::new(0),
             parked: Cell::new([0; 4]),
         }
     }
@@ -151,6 +165,9 @@ extern "C" fn slowly<S: Source>(first: u32, second: u32, now: u32, recorder: &Re
 /// Tells whether the budget now has room for any short record.
 extern "C" fn renew<S: Source>(_: u32, _: u32, now: u32, recorder: &Recorder<'_>) -> bool {
     const BYTES: u32 = 16;
+    if recorder.mute_request.load(Relaxed) != recorder.adopted_request.get() {
+        return false;
+    }
     let room = recorder
         .make_room(source::<S>(), now, BYTES, true)
         .unwrap_or(0);
@@ -224,10 +241,10 @@ unsafe extern "C" fn write<
         "cmp lr, r3, lsr #{delta_bits}",
         "bne 5f",
         "4:",
-        // After a long pause, the slow path looks for a reader. Otherwise one that joins a quiet
-        // target would get nothing until the stretch in the spill ring is full.
-        "cmp lr, #(1 << 16) >> {delta_bits}",
-        "bcs 7f",
+        "ldrd r9, r11, [r12, #{watched}]",
+        "ldr r9, [r9]",
+        "cmp r9, r11",
+        "bne 7f",
         "adds r5, #1 << {high_half}",
         "bcs 7f",
         "lsl lr, lr, #{delta_shift}",
@@ -237,8 +254,13 @@ unsafe extern "C" fn write<
         "mla r4, r4, r10, lr",
         "ubfx r3, r3, #0, #{delta_bits}",
         "b 2b",
-        // Does nobody want the classes changed, and is this one muted?
+        // Or the budget, whose top bit is clear only once it has overflowed?
         "5:",
+        "cmp lr, #1",
+        "it eq",
+        "lsrseq lr, r5, #31",
+        "beq 10f",
+        // Does nobody want the classes changed, and is this one muted?
         "ldrd r5, lr, [r12, #{requests}]",
         "cmp r5, lr",
         "bne 7f",
@@ -314,6 +336,7 @@ unsafe extern "C" fn write<
         implies_switch = const IMPLIES_SWITCH,
         gate = const offset_of!(Head<'_>, gate),
         budget = const offset_of!(Head<'_>, budget),
+        watched = const offset_of!(Head<'_>, operands.watched),
         requests = const offset_of!(Recorder<'_>, mute_request),
         switch = const wire::SWITCH,
         write_switch = sym write::<S, 1, { role::SWITCH }, false>,

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use cortex_m::interrupt::{CriticalSection, Mutex, free};
 use emb_firmware::semihosting::{fs::File, io::Write as _};
 use emb_firmware::{exit, interrupt};
-use emb_trace_format::recorder::{Identity, Recorder, Ring, Source, Spill};
+use emb_trace_format::recorder::{Identity, Output, Recorder, Ring, Source, Spill};
 use emb_trace_format::*;
 
 // The kernel is linked, but never called.
@@ -195,6 +195,20 @@ fn SPI0() {
     any_event();
 }
 
+/// After an overflow, the first event that follows a pause must find the room that a reader has made.
+fn check_return_from_spill(recorder: &Recorder) {
+    let event = || {
+        COUNTER.store(Core.counter() + 5000, Relaxed);
+        recorder.record_now(Core, Event::Switch { thread: object() });
+        recorder.output()
+    };
+    recorder.set_classes(Classes::ALL);
+    while event() != Output::Spill {}
+    assert_eq!(event(), Output::Spill);
+    READ.store(WRITE.load(Relaxed), Relaxed);
+    assert_eq!(event(), Output::Ring);
+}
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
     free(|section| {
@@ -222,6 +236,7 @@ fn main() -> ! {
     free(|section| {
         RECORDER.borrow(section).seal(Core.counter());
         note(section, None);
+        check_return_from_spill(RECORDER.borrow(section));
     });
     exit(0)
 }

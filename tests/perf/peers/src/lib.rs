@@ -5,6 +5,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb_firmware::bench::{Row, calibrate};
 
+// The kernel comes with the board support, but is never called.
+emb_firmware::clock!();
 emb_firmware::exit_on_panic!();
 
 /// A recorder's three events.
