@@ -17,6 +17,11 @@ pub trait Debuggee: Memory {
         Origin::Live
     }
 
+    /// Whether the core is known to have been reset since a kernel last started on it.
+    fn has_been_reset(&mut self) -> bool {
+        false
+    }
+
     /// What the user should know about this source, whatever is listed.
     fn caveat(&self) -> Option<String> {
         None
@@ -70,6 +75,10 @@ impl Memory for Probed<'_> {
 }
 
 impl Debuggee for Probed<'_> {
+    fn has_been_reset(&mut self) -> bool {
+        Core::new(self.0).pendsv_is_as_reset().unwrap_or(false)
+    }
+
     fn registers(&mut self) -> Result<Option<Registers>> {
         let mut core = Core::new(self.0);
         if core.state()? != State::Halted {

@@ -9,13 +9,10 @@ use emb_decoder::elf::Elf;
 use emb_decoder::memory::Memory;
 use emb_decoder::snapshot::{Layout, SnapshotError};
 use emb_decoder::symbols::Symbols;
-use emb_trace_format::descriptor::{Entry, MAGIC};
+use emb_decoder::units::counted;
+use emb_trace_format::descriptor::Entry;
 
 use crate::debuggee::{Debuggee, Origin};
-
-/// Another build's descriptor is looked for this far on either side of where the ELF has its own.
-const SEARCH_RADIUS: u64 = 64 << 10;
-const SEARCH_STEP: u64 = 2 << 10;
 
 /// Refuses another build. Returns false if there was nothing to check against.
 pub fn check(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<bool> {
@@ -23,7 +20,7 @@ pub fn check(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<bool> {
         Origin::Build(id) => elf.check_build(id)?,
         Origin::Unknown => return Ok(elf.layout().recorder().is_some()),
         Origin::Live if !has_same_descriptor(elf, debuggee)? => {
-            if let Some(id) = find_build(elf, debuggee) {
+            if let Some(id) = elf.find_other_build(debuggee) {
                 elf.check_build(id)?;
             }
             bail!(
@@ -60,28 +57,6 @@ fn recorded_build(layout: &Layout, memory: &mut dyn Memory) -> Option<u32> {
     Some(id.ok()?? as u32)
 }
 
-/// The id of the build that the target does hold, so that the message can name it.
-fn find_build(elf: &Elf, memory: &mut dyn Memory) -> Option<u32> {
-    let [code, ..] = elf.layout().image_ranges();
-    let start = elf
-        .descriptor_address()
-        .saturating_sub(SEARCH_RADIUS)
-        .max(code.start)
-        & !7;
-    for chunk in (start..elf.descriptor_address() + SEARCH_RADIUS).step_by(SEARCH_STEP as usize) {
-        let mut bytes = [0; SEARCH_STEP as usize + MAGIC.len()];
-        memory.read(chunk, &mut bytes).ok()?;
-        if let Some(offset) = bytes
-            .windows(MAGIC.len())
-            .position(|window| window == MAGIC)
-            && let Ok(layout) = Layout::read(memory, chunk + offset as u64)
-        {
-            return layout.build_id(memory).ok();
-        }
-    }
-    None
-}
-
 /// The ELF of a build, from a directory or those below it. A copy with debug information wins.
 pub fn find_elf(directory: &Path, build: u32) -> Result<Elf> {
     let (mut pending, mut others, mut best) = (vec![directory.to_owned()], 0, None);
@@ -108,7 +83,7 @@ pub fn find_elf(directory: &Path, build: u32) -> Result<Elf> {
         }
     }
     best.ok_or_else(|| {
-        let (directory, others) = (directory.display(), crate::table::count(others, "other emb ELF file"));
+        let (directory, others) = (directory.display(), counted(others, "other emb ELF file"));
         anyhow::anyhow!("{directory} holds {others}, but not build {build:08x}, which crashed; add that release's ELF")
     })
 }

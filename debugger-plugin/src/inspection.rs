@@ -22,6 +22,7 @@ pub struct Inspection<'a> {
     pub registers: Option<Registers>,
     /// What the reader must know to trust a listing.
     pub notes: Vec<String>,
+    was_reset: bool,
     functions: HashMap<u64, Option<Function>>,
 }
 
@@ -71,15 +72,40 @@ impl<'a> Inspection<'a> {
         }
         let mut inspection = Self {
             elf,
+            was_reset: debuggee.has_been_reset(),
             memory: Pages::new(debuggee),
             snapshot,
             registers,
             notes: caveat.into_iter().collect(),
             functions: HashMap::new(),
         };
+        inspection.disown_borrowed_registers();
         inspection.add_unstarted_queues();
         inspection.note_doubts();
         Ok(inspection)
+    }
+
+    /// A debugger that knows the kernel's threads gives the registers of the one that its user selected.
+    fn disown_borrowed_registers(&mut self) {
+        let Some(given) = self.registers else { return };
+        let on_its_stack = |thread: &&Thread| {
+            given
+                .sp()
+                .is_some_and(|sp| thread.stack.contains(&sp.into()))
+        };
+        let mut others = self
+            .snapshot
+            .threads
+            .iter()
+            .filter(|thread| thread.id != self.snapshot.current);
+        let saved = others
+            .find(on_its_stack)
+            .and_then(|thread| thread.saved_context(&mut self.memory, self.elf.layout()));
+        if saved.is_some_and(|saved| {
+            (saved.registers.sp(), saved.registers.pc()) == (given.sp(), given.pc())
+        }) {
+            self.registers = Some(Registers::default());
+        }
     }
 
     /// The kernel lists a queue once it is started. One that never was can hold work all the same.
@@ -151,7 +177,7 @@ impl<'a> Inspection<'a> {
     /// Whether RAM shows a running kernel while the core is in start-up code.
     pub fn is_left_over(&self) -> bool {
         let Some(registers) = self.registers.filter(|_| self.exception() == Some(0)) else {
-            return false;
+            return self.was_reset;
         };
         let main_stack_top = self.elf.symbol_address("_stack_start");
         let main_stack_bottom = self.elf.symbol_address("_stack_end");

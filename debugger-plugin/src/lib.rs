@@ -8,6 +8,7 @@ pub mod debuggee;
 pub mod dump;
 mod identity;
 mod inspection;
+pub mod interrupt;
 pub mod listing;
 mod output;
 pub mod server;

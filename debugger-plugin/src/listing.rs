@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Parser;
 use emb_decoder::elf::Elf;
+use emb_decoder::names::is_named;
 use serde::Serialize;
 
 use crate::Output;
@@ -277,13 +278,9 @@ fn choose<T>(wanted: &str, noun: &str, candidates: Vec<(String, u64, T)>) -> Res
     let wanted = wanted.trim_start_matches('&');
     let address = parse_address(wanted);
     let is_whole = candidates.iter().any(|(name, ..)| name == wanted);
-    let ends_with = |long: &str, short: &str| {
-        long.strip_suffix(short)
-            .is_some_and(|before| before.ends_with([':', '.']))
-    };
     let mut found: Vec<_> = (candidates.into_iter())
         .filter(|(name, at, _)| {
-            let is_part = !is_whole && (ends_with(name, wanted) || ends_with(wanted, name));
+            let is_part = !is_whole && (is_named(name, wanted) || is_named(wanted, name));
             name == wanted || Some(*at) == address || is_part
         })
         .collect();

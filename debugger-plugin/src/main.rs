@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -13,7 +12,7 @@ use emb_debugger_plugin::dump::{self, Dump};
 use emb_debugger_plugin::listing::{Listing, Report};
 use emb_debugger_plugin::server::{LOOPBACK, Server};
 use emb_debugger_plugin::shim::{self, Debugger};
-use emb_debugger_plugin::{Output, Source};
+use emb_debugger_plugin::{Output, Source, interrupt};
 use emb_decoder::elf::Elf;
 
 /// Show what the emb kernel is doing: on a board, at a breakpoint, in a dump or after a crash
@@ -125,12 +124,10 @@ fn print(report: &Report) -> io::Result<()> {
 }
 
 fn serve(source: &Source, address: SocketAddr) -> Result<()> {
-    static STOP: AtomicBool = AtomicBool::new(false);
     let elf = Elf::open(&source.elf)?;
     let server = Server::bind(address, elf.clone())?;
-    // Ending in good order takes our breakpoints out of the core.
-    ctrlc::set_handler(|| STOP.store(true, Ordering::Relaxed))?;
-    let stop = &|| STOP.load(Ordering::Relaxed);
+    interrupt::defer()?;
+    let stop = &interrupt::is_asked;
     let report = &mut |error| eprintln!("embdbg: {error}");
     let announce = || {
         anyhow::Ok(writeln!(

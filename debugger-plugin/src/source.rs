@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use emb_decoder::elf::Elf;
 use emb_link::ProbeArgs;
 use emb_link::gdb::Client;
 
 use crate::debuggee::{Debuggee, Probed};
 use crate::dump::Dump;
+use crate::interrupt::{self, Interruptible};
 use crate::listing::parse_address;
 
 /// A firmware, and where it runs or ran. A probe is the default.
@@ -48,6 +49,13 @@ impl Source {
         if let Some(path) = &self.dump {
             return look(&mut Dump::open(path, elf, self.ram_address)?);
         }
+        interrupt::defer()?;
+        let look = |target: &mut dyn Debuggee| {
+            // Parts of a listing make do without what they cannot read, so it may have ended all the same.
+            let seen = look(&mut Interruptible(target));
+            ensure!(!interrupt::is_asked(), "interrupted");
+            seen
+        };
         if let Some(address) = &self.gdb {
             let mut client = Client::connect(address)?;
             let seen = look(&mut client);

@@ -52,11 +52,6 @@ pub fn or_dash(value: Option<impl fmt::Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// `1 item`, `2 items`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// `in 3 ms`, or `2 ms overdue`.
 pub fn due(nanos: i64) -> String {
     match u64::try_from(nanos) {

@@ -12,7 +12,8 @@ const WORKSPACE: &str = "tests/field/firmware";
 fn explained(case: &str) -> Value {
     let build = |binary| Firmware::new(binary).workspace(WORKSPACE).build().unwrap();
     let releases = tempfile::tempdir().unwrap();
-    let mut qemu = Qemu::new(&build("bootloader")).args(["-semihosting-config", &format!("arg={case}")]);
+    let mut qemu =
+        Qemu::new(&build("bootloader")).args(["-semihosting-config", &format!("arg={case}")]);
     for binary in ["build-a", "build-b"] {
         let elf = releases.path().join(binary);
         std::fs::copy(build(binary).elf, &elf).unwrap();
@@ -23,7 +24,11 @@ fn explained(case: &str) -> Value {
     let upload = releases.path().join("upload");
     std::fs::write(&upload, outcome.file("record.bin").unwrap()).unwrap();
     let mut embdbg = patient(EMBDBG);
-    embdbg.arg("crash").arg(releases.path()).arg("--record").arg(&upload);
+    embdbg
+        .arg("crash")
+        .arg(releases.path())
+        .arg("--record")
+        .arg(&upload);
     let said = Said::by(embdbg.arg("--json")).success();
     println!("{said}");
     serde_json::from_str(&said).unwrap()
@@ -36,22 +41,38 @@ fn functions(crash: &Value) -> String {
 #[test]
 fn a_panic_through_panic_probe_is_explained_from_the_upload_alone() {
     let crash = explained("panic");
-    let source = std::fs::read_to_string(repository().join(WORKSPACE).join("src/bin/build-a.rs")).unwrap();
-    let line = 1 + source.lines().position(|line| line.contains("a frame of")).unwrap();
+    let source =
+        std::fs::read_to_string(repository().join(WORKSPACE).join("src/bin/build-a.rs")).unwrap();
+    let line = 1 + source
+        .lines()
+        .position(|line| line.contains("a frame of"))
+        .unwrap();
     assert_eq!(crash["site"], format!("src/bin/build-a.rs:{line}"));
-    assert_eq!((&crash["cause"], &crash["message"]), (&"panic".into(), &"a frame of 300 bytes".into()));
-    assert_eq!((&crash["item"], &crash["firmware_version"]), (&"build_a::PARSE".into(), &1.into()));
+    assert_eq!(
+        (&crash["cause"], &crash["message"]),
+        (&"panic".into(), &"a frame of 300 bytes".into())
+    );
+    assert_eq!(
+        (&crash["item"], &crash["firmware_version"]),
+        (&"build_a::PARSE".into(), &1.into())
+    );
     assert_eq!(pending(&crash, "emb::SYSTEM_QUEUE"), ["build_a::UPLOAD"]);
     holds(&functions(&crash), &["build_a::parse", "WorkQueue::serve"]);
     // Interrupts were timed, so the kernel took over the relocated vector table.
-    holds(&crash["events"].to_string(), &["isr_enter", "build_a::POLL", "build_a::PARSE", "fault"]);
+    holds(
+        &crash["events"].to_string(),
+        &["isr_enter", "build_a::POLL", "build_a::PARSE", "fault"],
+    );
 }
 
 #[test]
 fn the_events_before_a_bare_reset_reach_the_next_build() {
     let crash = explained("reset");
     assert_eq!(crash["cause"], "reset");
-    holds(&crash["events"].to_string(), &["build_a::POLL", "last words"]);
+    holds(
+        &crash["events"].to_string(),
+        &["build_a::POLL", "last words"],
+    );
 }
 
 #[test]

@@ -8,7 +8,9 @@ use emb_board::repository;
 use crate::rig::*;
 
 fn fixture(extension: &str) -> String {
-    let path = repository().join("debugger-plugin/tests/fixtures/version-1").with_extension(extension);
+    let path = repository()
+        .join("debugger-plugin/tests/fixtures/version-1")
+        .with_extension(extension);
     path.to_str().unwrap().into()
 }
 
@@ -21,10 +23,31 @@ fn a_version_1_descriptor_and_dump_are_read() {
         let stuck = pending(&work, "stalled::STUCK");
         assert_eq!((stuck.len(), &*stuck[2]), (4, "stalled::OPENER"));
         assert_eq!(column(&work["delayed"], "item"), ["stalled::RETRY"]);
-        assert_eq!(row(&work["queues"], "name", "stalled::FAST")["running"], "stalled::FAULTY");
-        holds(&via.text(&["bits"]), &["stalled::WAITER", "ARMED", "set by stalled::DIRECTOR at src/bin/stalled.rs:"]);
-        holds(&via.text(&["threads", "RIVAL"]), &["stalled::rival", "deadlock:", "held by stalled::OWNER"]);
+        assert_eq!(
+            row(&work["queues"], "name", "stalled::FAST")["running"],
+            "stalled::FAULTY"
+        );
+        holds(
+            &via.text(&["bits"]),
+            &[
+                "stalled::WAITER",
+                "ARMED",
+                "set by stalled::DIRECTOR at src/bin/stalled.rs:",
+            ],
+        );
+        holds(
+            &via.text(&["threads", "RIVAL"]),
+            &["stalled::rival", "deadlock:", "held by stalled::OWNER"],
+        );
         holds(&via.text(&["timers"]), &["stalled::HEARTBEAT", "2.00 s"]);
-        holds(&via.text(&["crash"]), &["panic at src/bin/stalled.rs:", "command 2", "work_start", "stalled::FAULTY"]);
+        holds(
+            &via.text(&["crash"]),
+            &[
+                "panic at src/bin/stalled.rs:",
+                "command 2",
+                "work_start",
+                "stalled::FAULTY",
+            ],
+        );
     }
 }

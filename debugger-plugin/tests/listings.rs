@@ -1,6 +1,8 @@
 //! What each listing says of a firmware whose state is known from its source.
 
-use emb_board::{Activity, Firmware};
+use std::time::Duration;
+
+use emb_board::{Activity, Fault, Firmware, wait_for};
 use emb_decoder::snapshot::Snapshot;
 use serde_json::{Value, json};
 
@@ -317,4 +319,39 @@ fn a_thousand_items_are_read_in_few_round_trips() {
     );
     // At a millisecond each, attaching included.
     assert!(probe.log().round_trips < 500, "{}", probe.log().round_trips);
+}
+
+#[test]
+fn ctrl_c_during_a_dump_leaves_the_target_running_and_no_file() {
+    let rig = Rig::start(&stalled());
+    let probe = rig.board.probe().unwrap();
+    probe
+        .inject(Fault::Delay(Duration::from_millis(5)))
+        .unwrap();
+    let mut dump = rig
+        .probe(&probe)
+        .spawn(&["dump", "-o", &rig.file("unit.embd")]);
+    wait_for("the halt", || {
+        Ok(probe
+            .log()
+            .activity
+            .contains(&Activity::Halted)
+            .then_some(()))
+    })
+    .unwrap();
+    Said::by(patient("sh").args(["-c", &format!("kill -INT {}", dump.0.id())])).success();
+    assert!(!dump.0.wait().unwrap().success());
+    rig.assert_runs();
+    assert!(!std::fs::exists(rig.file("unit.embd")).unwrap());
+}
+
+#[test]
+fn what_a_reset_left_in_ram_is_not_shown_as_the_present() {
+    let rig = Rig::start(&stalled());
+    let probe = rig.board.probe().unwrap();
+    probe.inject(Fault::StaleBlock).unwrap();
+    holds(
+        &rig.probe(&probe).run(&["work"]).errors,
+        &["what the last boot left"],
+    );
 }

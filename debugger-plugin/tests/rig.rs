@@ -205,10 +205,18 @@ impl<'a> Via<'a> {
         emb_board::wait_for("a consistent listing", attempt).unwrap()
     }
 
+    pub fn spawn(&self, words: &[&str]) -> Process {
+        Process(
+            Command::new(EMBDBG)
+                .args(self.command(words))
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
     pub fn serve(&self) -> Served {
-        let mut command = Command::new(EMBDBG);
-        command.args(self.command(&["serve", "--port", "0"]));
-        let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut process = self.spawn(&["serve", "--port", "0"]);
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap())
             .read_line(&mut line)

@@ -338,3 +338,42 @@ fn gdb_and_the_live_view_share_one_probe() {
     assert_eq!((health.lost, health.damaged_bytes, health.boots), (0, 0, 1));
     assert!(server.next_failure().is_none());
 }
+
+#[test]
+fn the_selected_threads_registers_are_not_taken_for_the_running_ones() {
+    let rig = Rig::halted();
+    rig.set_up("gdb");
+    let server = rig.stub().serve();
+    let said = rig.gdb(
+        &server.address,
+        &[
+            "thread 2",
+            "emb threads DIRECTOR",
+            "thread 1",
+            "emb threads DIRECTOR",
+        ],
+    );
+    holds(
+        &said.output,
+        &[
+            "* stalled::DIRECTOR",
+            "no backtrace",
+            "* stalled::DIRECTOR",
+            "stalled::director",
+        ],
+    );
+}
+
+#[test]
+fn a_visitor_that_is_no_debugger_does_not_halt_the_core() {
+    let rig = Rig::start(&stalled());
+    let probe = rig.board.probe().unwrap();
+    let server = rig.probe(&probe).serve();
+    let mut browser = std::net::TcpStream::connect(&server.address).unwrap();
+    browser.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    assert_eq!(
+        std::io::Read::read(&mut browser, &mut [0; 16]).unwrap_or(0),
+        0
+    );
+    assert!(probe.log().left_undisturbed());
+}

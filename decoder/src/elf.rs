@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use emb_trace_format::ObjectId;
-use emb_trace_format::descriptor::{Entry, SYMBOL as DESCRIPTOR_SYMBOL, waker_bit};
+use emb_trace_format::descriptor::{Entry, MAGIC, SYMBOL as DESCRIPTOR_SYMBOL, waker_bit};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
@@ -229,6 +229,29 @@ impl Elf {
             }),
             _ => Ok(()),
         }
+    }
+
+    /// The id of the build in a target whose descriptor is not this one's, for a message to name.
+    /// Its descriptor is looked for only near where this one lies.
+    pub fn find_other_build(&self, target: &mut dyn Memory) -> Option<u32> {
+        const RADIUS: u64 = 64 << 10;
+        const STEP: usize = 1024;
+        let [code, ..] = self.layout().image_ranges();
+        let start = self
+            .descriptor_address()
+            .saturating_sub(RADIUS)
+            .max(code.start)
+            & !7;
+        for chunk in (start..self.descriptor_address() + RADIUS).step_by(STEP) {
+            let mut bytes = [0; STEP + MAGIC.len()];
+            target.read(chunk, &mut bytes).ok()?;
+            if let Some(offset) = bytes.windows(MAGIC.len()).position(|found| found == MAGIC)
+                && let Ok(layout) = Layout::read(target, chunk + offset as u64)
+            {
+                return layout.build_id(target).ok();
+            }
+        }
+        None
     }
 
     /// Names the kernel object at an address, down to the field or element of its static.

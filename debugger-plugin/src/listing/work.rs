@@ -6,13 +6,13 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use emb_decoder::snapshot::{Item, Queue, Timer};
-use emb_decoder::units::Ns;
+use emb_decoder::units::{Ns, counted};
 use emb_trace_format::descriptor::WorkState;
 use serde::Serialize;
 
 use super::{choose, parse_address};
 use crate::inspection::Inspection;
-use crate::table::{Table, count, due, or_dash};
+use crate::table::{Table, due, or_dash};
 
 #[derive(Serialize)]
 pub struct Work {
@@ -285,7 +285,7 @@ impl QueueRow {
         if self.length == 0 {
             return;
         }
-        let behind = count(self.length as usize, "item");
+        let behind = counted(self.length.into(), "item");
         table.line(format!(
             "           {behind} behind it cannot start until it returns"
         ));

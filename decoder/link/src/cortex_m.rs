@@ -146,7 +146,7 @@ impl<'a> Core<'a> {
 
     /// The kernel lowers PendSV's priority as it starts, and only a reset puts it back. Armv8-M
     /// has one for each security state, so there this cannot be told.
-    pub(crate) fn pendsv_is_as_reset(&mut self) -> Result<bool> {
+    pub fn pendsv_is_as_reset(&mut self) -> Result<bool> {
         const SHPR3: u64 = 0xE000_ED20;
         Ok(self.target.load(SHPR3)? >> 16 & 0xFF == 0 && !self.is_v8()?)
     }

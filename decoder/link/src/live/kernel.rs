@@ -6,14 +6,12 @@ use emb_decoder::memory::{Memory, MemoryError};
 use emb_decoder::snapshot::{Layout, Snapshot, SnapshotError};
 use emb_decoder::symbols::Symbols;
 use emb_trace_format::Classes;
-use emb_trace_format::descriptor::{Entry, MAGIC, Pointer};
+use emb_trace_format::descriptor::{Entry, Pointer};
 
 use crate::cortex_m::Core;
 use crate::rtt::TraceRing;
 use crate::{LinkError, Target};
 
-/// How far from the ELF's descriptor another build's is looked for, to name that build.
-const SEARCH_BYTES: u64 = 16 << 10;
 const FLASH_ADVICE: &str = "Pass the ELF that was flashed, or add --flash to run this one.";
 
 /// How the target's flash and RAM compare with the ELF.
@@ -61,7 +59,7 @@ impl Kernel {
     pub(crate) fn identify(&mut self, target: &mut dyn Target) -> Result<Firmware, MemoryError> {
         let layout = or_none(Layout::read(target, self.elf.descriptor_address()))?;
         if layout.as_ref() != Some(self.elf.layout()) {
-            let id = self.other_build_id(target)?;
+            let id = self.elf.find_other_build(target);
             return Ok(Firmware::Other(self.mismatch(id)));
         }
         // The ring is looked at first: only a recorder that has a build id writes to it.
@@ -103,26 +101,6 @@ impl Kernel {
             }
         };
         LinkError::new(cause, FLASH_ADVICE)
-    }
-
-    fn other_build_id(&self, target: &mut dyn Target) -> Result<Option<u32>, MemoryError> {
-        const PIECE: usize = 1024;
-        let centre = self.elf.descriptor_address() & !(PIECE as u64 - 1);
-        let floor = self.elf.layout().pointer(Pointer::CodeStart) & !(PIECE as u64 - 1);
-        for start in
-            (centre.saturating_sub(SEARCH_BYTES).max(floor)..centre + SEARCH_BYTES).step_by(PIECE)
-        {
-            let mut piece = [0; PIECE + MAGIC.len()];
-            if or_none(target.read(start, &mut piece).map_err(Into::into))?.is_none() {
-                break;
-            }
-            if let Some(offset) = piece.windows(MAGIC.len()).position(|bytes| bytes == MAGIC)
-                && let Some(layout) = or_none(Layout::read(target, start + offset as u64))?
-            {
-                return or_none(layout.build_id(target));
-            }
-        }
-        Ok(None)
     }
 
     /// RAM survives a reset, so it can show a started kernel when none is running.
