@@ -80,6 +80,7 @@ impl<'a> Pump<'a> {
         };
         let mut state = self.state.lock();
         let wait = self.pace.wait(&mut state, file)?;
+        self.trigger.forget_if_rewound(&state);
         let is_fine =
             state.playback.is_some() && !self.pace.is_seeking() || self.duration.is_some();
         drop(state);
@@ -122,6 +123,7 @@ impl<'a> Pump<'a> {
             // A link that carried no trace is reported, and is no failure.
             let _ = session.finish(&mut observer);
         }
+        self.trigger.hurry();
         self.review();
     }
 

@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Instant;
 
-use emb_decoder::check::{Budget, Evidence, Status, Tripwire, Unfinished, Verdict};
+use emb_decoder::check::{Budget, Check, Status, Tripwire, Verdict};
 use emb_decoder::model::Observer;
 use parking_lot::Mutex;
 
-use crate::state::{State, Window};
+use crate::state::State;
 
 /// A board in a reset loop must not fill the disk.
 const MAX_CAPTURES: usize = 100;
+/// Judging many items is slow, so it takes no more than one part in this of the time.
+const JUDGING_SHARE: u32 = 20;
 
 /// Follows the budgets, and saves captures if it has a directory for them.
 pub struct Trigger {
     directory: Option<PathBuf>,
     budgets: Vec<Budget>,
     tripwire: Tripwire,
-    unfinished: Unfinished,
+    check: Check,
+    rewinds: u64,
+    rests_until: Instant,
     /// The count of breaching samples when the budgets were last judged.
     judged: u64,
     /// The value that was last saved, for each budget and subject that is breached.
@@ -32,8 +37,10 @@ impl Trigger {
         Self {
             directory,
             tripwire: Tripwire::new(budgets.clone()),
+            check: Check::new(budgets.clone()),
             budgets,
-            unfinished: Unfinished::default(),
+            rewinds: 0,
+            rests_until: Instant::now(),
             judged: 0,
             saved: BTreeMap::new(),
             faulted: 0,
@@ -43,17 +50,23 @@ impl Trigger {
 
     /// What must follow the trace, if there are budgets.
     pub fn observer(&mut self) -> impl Observer {
-        (!self.budgets.is_empty()).then_some((&mut self.tripwire, &mut self.unfinished))
+        (!self.budgets.is_empty()).then_some((&mut self.tripwire, self.check.observer()))
     }
 
     pub fn verdict(&self, state: &State) -> Option<Verdict> {
-        let evidence = Evidence {
-            model: state.model(),
-            stats: state.stats(Window::AllTime),
-            why: state.why(),
-            unfinished: &self.unfinished,
-        };
-        (!self.budgets.is_empty()).then(|| evidence.check(&self.budgets))
+        (!self.budgets.is_empty()).then(|| self.check.verdict(state.model()))
+    }
+
+    /// After a seek backwards, what has been counted is still to come.
+    pub fn forget_if_rewound(&mut self, state: &State) {
+        if std::mem::replace(&mut self.rewinds, state.rewinds()) != self.rewinds {
+            self.check = Check::new(self.budgets.clone());
+        }
+    }
+
+    /// Lets the next [`Self::fire`] judge the budgets, however lately it has.
+    pub fn hurry(&mut self) {
+        self.rests_until = Instant::now();
     }
 
     /// Saves a capture if there is a new reason to. Only a `thorough` look finds the breaches that
@@ -98,12 +111,14 @@ impl Trigger {
     }
 
     fn breach(&mut self, state: &State, thorough: bool) -> Option<(&'static str, String)> {
-        let breaches = self.tripwire.breaches();
-        if std::mem::replace(&mut self.judged, breaches) == breaches && !thorough {
+        let (breaches, start) = (self.tripwire.breaches(), Instant::now());
+        if self.judged == breaches && !thorough || start < self.rests_until {
             return None;
         }
+        let verdict = self.verdict(state)?;
+        (self.judged, self.rests_until) = (breaches, start + start.elapsed() * JUDGING_SHARE);
         let mut cause = None;
-        for outcome in self.verdict(state)?.results {
+        for outcome in verdict.results {
             let budget = format!("{:?} {:?} {}", outcome.name, outcome.metric, outcome.limit);
             let value = outcome.value.unwrap_or(0);
             let is_news =
