@@ -89,6 +89,8 @@ records! {
         TimerExpire "timer_expire" = 48..=49 in TIMER [calls: bool] { timer: ObjectId, late: Nanos }
         /// The application reported a value.
         Value "value" = 50 in USER { label: LabelId, value: i32 }
+        /// The priority of `thread` changed. A higher number is more urgent.
+        ThreadPriority "thread_priority" = 51 in THREAD { thread: ObjectId, base: u32, effective: u32 }
 
         /// `object`, now at `level`, was bound to bit number `bit` of `thread`.
         /// `ready` tells that it was ready already, which sets no bit.
@@ -105,8 +107,6 @@ records! {
             { thread: ObjectId, role: ThreadRole, priority: u32, stack_size: u32, site: SiteId }
         /// `thread` terminated, and its bits are gone.
         ThreadExit "thread_exit" = 69 in THREAD { thread: ObjectId }
-        /// The priority of `thread` changed. A higher number is more urgent.
-        ThreadPriority "thread_priority" = 70 in THREAD { thread: ObjectId, base: u32, effective: u32 }
         /// `thread` may not run until it is resumed. A wait of its own goes on meanwhile.
         ThreadSuspend "thread_suspend" = 71 in THREAD { thread: ObjectId, site: SiteId }
         /// `thread` may run again.

@@ -49,38 +49,6 @@ pub const fn header(kind: u32, delta: u32, a: u32) -> u32 {
     kind | delta << DELTA_SHIFT | a << FIELD_BITS
 }
 
-/// Packs `fields` as LEB128 into `words`, and returns those that it used.
-#[inline(always)]
-pub(crate) fn pack<'w>(fields: &[u32], words: &'w mut [u32]) -> &'w [u32] {
-    let (mut used, mut word, mut shift) = (0, 0, 0);
-    let mut keep = |word| {
-        if let Some(slot) = words.get_mut(used) {
-            *slot = word;
-            used += 1;
-        }
-    };
-    for mut rest in fields.iter().copied() {
-        loop {
-            let more = rest > 0x7f;
-            word |= (rest & 0x7f | u32::from(more) << 7) << shift;
-            shift += 8;
-            if shift == u32::BITS {
-                keep(word);
-                (word, shift) = (0, 0);
-            }
-            rest >>= 7;
-            if !more {
-                break;
-            }
-        }
-    }
-    // Fields that are missing at the end are zero.
-    if word != 0 {
-        keep(word);
-    }
-    words.get(..used).unwrap_or_default()
-}
-
 /// Takes one LEB128 field from the front of `bytes`; zero if there is none.
 #[inline]
 pub(crate) fn unpack(bytes: &mut &[u8]) -> u32 {

@@ -71,6 +71,12 @@ impl<'r> Head<'r> {
         self.budget.get() as u16
     }
 
+    /// How many bytes the budget allows.
+    #[inline(always)]
+    pub(super) fn room(&self) -> u32 {
+        (!self.budget.get() >> HIGH_HALF) * 4
+    }
+
     /// Moves to byte `offset` of `words`, or to their start if there is none, with the fast path closed.
     #[inline(always)]
     pub(super) fn aim(&self, words: &'r [AtomicU32], published: &'r AtomicU32, offset: u32) {

@@ -4,6 +4,7 @@
 //! is left is a few stores. The caller provides mutual exclusion, and reads the counter under it.
 
 mod head;
+mod packed;
 #[cfg(not(thumb2))]
 mod portable;
 mod ring;

@@ -3,8 +3,8 @@
 use core::sync::atomic::Ordering;
 
 use super::head::HIGH_HALF;
-use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source};
-use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS, MAX_FIELDS, MAX_RECORD_WORDS};
+use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source, packed};
+use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS, MAX_FIELDS};
 use crate::{ObjectId, State};
 
 /// A header and its two prefixes.
@@ -39,8 +39,8 @@ impl Recorder<'_> {
         kind: u32,
         fields: &[u32],
     ) -> bool {
-        let mut words = [0; MAX_RECORD_WORDS - HEAD_WORDS];
-        let body = wire::pack(fields, &mut words);
+        let mut buffer = packed::Buffer::uninit();
+        let body = packed::pack(fields, &mut buffer);
         let header = wire::header(wire::LONG, 0, kind | (body.len() as u32) << 8);
         self.append(
             source,
@@ -82,7 +82,12 @@ impl Recorder<'_> {
 
         let (head, counted) = (&self.head, class != 0);
         let bytes = (HEAD_WORDS + body.len()) as u32 * 4;
-        let room = self.make_room(source, now, bytes, counted);
+        // After a pause a reader may have come, and a state record must not go to the spill ring.
+        let is_prompt = counted && now.wrapping_sub(head.last.get()) >> DELTA_BITS == 0;
+        let room = match head.room() {
+            room if cfg!(thumb2) && is_prompt && room >= bytes => Some(room),
+            _ => self.make_room(source, now, bytes, counted),
+        };
         if let wire::ISR_ENTER | wire::ISR_EXIT = kind {
             let exception = ObjectId(a).exception().unwrap_or(0);
             head.gate

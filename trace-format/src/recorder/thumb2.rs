@@ -146,7 +146,13 @@ impl Recorder<'_> {
 
     #[inline(never)]
     fn record_parked<S: Source>(&self, source: S, now: u32, kind: u32) {
-        self.record_fields(source, now, kind, &self.head.operands.parked.get());
+        let fields = self.head.operands.parked.get();
+        self.record_fields(
+            source,
+            now,
+            kind,
+            &fields[..3 + usize::from(fields[3] != 0)],
+        );
     }
 }
 
