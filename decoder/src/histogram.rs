@@ -3,7 +3,7 @@
 //! A firmware may have thousands of these, so buckets exist only for the octaves that have been seen,
 //! and a sample touches one byte: with wider counts, cache misses take half of the decoding time.
 
-use std::iter::{repeat, repeat_n};
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
@@ -65,7 +65,8 @@ impl Histogram {
     #[inline(always)]
     pub fn record_at(&mut self, value: u64, moment: impl FnOnce() -> Moment) {
         let bucket = bucket_of(value);
-        if value > self.max || self.counts.is_empty() {
+        if (value > self.max) | (self.samples == 0) {
+            std::hint::cold_path();
             (self.max, self.max_at) = (value, moment());
         }
         self.sum = self.sum.saturating_add(value);
@@ -82,9 +83,10 @@ impl Histogram {
         if self.counts.is_empty() {
             self.first_bucket = octave;
         } else if let Some(below @ 1..) = self.first_bucket.checked_sub(octave) {
-            self.counts.splice(..0, repeat_n(0, below));
-            let carries = if self.carries.is_empty() { 0 } else { below };
-            self.carries.splice(..0, repeat_n(0, carries));
+            self.counts = [&vec![0; below], &self.counts[..]].concat();
+            if !self.carries.is_empty() {
+                self.carries = [&vec![0; below], &self.carries[..]].concat();
+            }
             self.first_bucket = octave;
         }
         let (index, end) = (

@@ -33,6 +33,8 @@ pub struct Stats {
     muted: [u64; Classes::NAMED.len()],
     /// The most events that one overflow of the ring dropped.
     worst_overflow: u64,
+    /// How many events each context has raised, by [`slot`].
+    raised: Vec<u64>,
 }
 
 /// What queues and items have in common.
@@ -72,8 +74,6 @@ pub struct ItemStats {
     pub work: WorkStats,
     /// Time spent in its handler or callback.
     pub cpu: u64,
-    /// Events raised there.
-    pub events: u64,
     /// Cancels that found something to cancel.
     pub cancels: u64,
     /// Times that its timer was armed.
@@ -91,8 +91,6 @@ pub struct ItemStats {
 pub struct ThreadStats {
     /// Time spent in it, its work handlers included and traced interrupts left out.
     pub cpu: u64,
-    /// Events raised in it, outside work handlers.
-    pub events: u64,
     /// Switches to it.
     pub runs: u64,
     /// Times that it blocked.
@@ -106,8 +104,6 @@ pub struct ThreadStats {
 pub struct InterruptStats {
     /// Time spent in it, its timer callbacks included and nested handlers left out.
     pub cpu: u64,
-    /// Events raised in it.
-    pub events: u64,
     /// Traced entries.
     pub entries: u64,
     /// From entry to exit, nested handlers included.
@@ -150,7 +146,19 @@ impl WorkStats {
     }
 }
 
+/// A dense number for each context, which takes no branch to find.
+#[inline(always)]
+fn slot(context: Context) -> usize {
+    let key = context.key() as usize;
+    (key & 0xffff) << 3 | key >> 16
+}
+
 impl Stats {
+    /// How many events `context` has raised.
+    pub fn raised_by(&self, context: Context) -> u64 {
+        self.raised.get(slot(context)).copied().unwrap_or(0)
+    }
+
     /// The covered time in which `class` was recorded: what its counts are to be divided by.
     pub fn covered_by(&self, class: Classes) -> u64 {
         let position = Classes::NAMED.iter().position(|named| named.1 == class);
@@ -185,14 +193,13 @@ impl Observer for Stats {
         if !model.records(Classes::ALL) {
             self.count_muted(model, ns);
         }
-        match model.context() {
-            Context::Unknown => self.unattributed += ns,
-            Context::Item(item) | Context::Timer(item) => self.items.at(item).cpu += ns,
-            _ => {}
+        if let Context::Item(item) | Context::Timer(item) = model.context() {
+            self.items.at(item).cpu += ns;
         }
         match (model.running_interrupt(), model.running_thread()) {
             (Some(irq), _) => self.interrupts.at(irq).cpu += ns,
             (None, Some(thread)) => self.threads.at(thread).cpu += ns,
+            (None, None) if model.context() == Context::Unknown => self.unattributed += ns,
             (None, None) => {}
         }
     }
@@ -211,12 +218,11 @@ impl Observer for Stats {
 
     #[inline(always)]
     fn event(&mut self, _: &Model, step: &Step) {
-        match step.context {
-            Context::Thread(thread) => self.threads.at(thread).events += 1,
-            Context::Item(item) | Context::Timer(item) => self.items.at(item).events += 1,
-            Context::Interrupt(irq) => self.interrupts.at(irq).events += 1,
-            Context::Unknown | Context::Main => {}
+        let slot = slot(step.context);
+        if slot >= self.raised.len() {
+            self.raised.resize(slot + 1, 0);
         }
+        self.raised[slot] += 1;
     }
 
     #[inline(always)]

@@ -1,14 +1,28 @@
 //! Clocks that stop, drift or run on through a halt.
 
+use std::sync::Arc;
+
 use emb::prelude::*;
 use emb::sim::{Options, Sim, busy};
 use emb_decoder::input::Input;
-use emb_decoder::model::ClockFault;
+use emb_decoder::model::{ClockFault, Model, Observer, Started};
+use emb_decoder::session::Session;
+use emb_decoder::symbols::NoSymbols;
 use emb_trace_format::{Event, SubmitResult};
 use serde_json::json;
 
 use crate::script::*;
-use crate::support::{cases, decode, live};
+use crate::support::{cases, live};
+
+/// The time and latency of each start.
+#[derive(Default)]
+struct Starts(Vec<(u64, Option<u64>)>);
+
+impl Observer for Starts {
+    fn started(&mut self, model: &Model, started: &Started) {
+        self.0.push((model.now(), started.latency));
+    }
+}
 
 #[test]
 fn time_is_right_through_counter_wraps_for_months() {
@@ -28,21 +42,11 @@ fn time_is_right_through_counter_wraps_for_months() {
         .start_periodic(Instant::BOOT + 1.millis(), Duration::from_secs(DAY))
         .unwrap();
     sim.run_for(Duration::from_secs(days * DAY + 1)).unwrap();
-    let decoded = decode(&sim.read_trace(usize::MAX)).unwrap();
-    let starts: Vec<_> = (0..=days)
-        .map(|day| day * DAY * 1_000_000_000 + 1_007_000)
-        .collect();
-    assert_eq!(decoded.column("work_start", "time_ns"), json!(starts));
-    assert_eq!(
-        decoded.column("work_start", "latency_ns"),
-        json!(vec![7000; starts.len()])
-    );
-    assert!(
-        decoded
-            .lines
-            .is_sorted_by_key(|line| line["time_ns"].as_u64())
-    );
-    assert_eq!(decoded.stats["warnings"], json!([]));
+    let (mut session, mut starts) = (Session::new(Arc::new(NoSymbols)), Starts::default());
+    session.feed_trace(&sim.read_trace(usize::MAX), &mut starts);
+    let expected = (0..=days).map(|day| (day * DAY * 1_000_000_000 + 1_007_000, Some(7000)));
+    assert_eq!(starts.0, expected.collect::<Vec<_>>());
+    assert_eq!(session.model().caveats(), [""; 0]);
 }
 
 #[test]

@@ -40,20 +40,16 @@ impl Model {
             if self.count >= pause.count || next > pause.ticks {
                 break Some(next);
             }
-            (words, ticks) = (rest, next);
+            let start = std::mem::replace(&mut words, rest);
+            ticks = next;
             self.advance(ticks, observer);
             if !record.is_counted() {
-                if let Some(state) = record.state() {
-                    self.restate(&state, ticks, observer);
-                }
+                self.apply_state(start, ticks, observer);
                 continue;
             }
             self.count += 1;
             self.health.events += 1;
-            match record.event() {
-                Some(event) => self.apply(event, record.exception, observer),
-                None => self.health.unknown_events += 1,
-            }
+            self.apply(record, start, observer);
         };
         *cursor = Cursor { words, ticks };
         paused
@@ -78,10 +74,13 @@ impl Model {
     }
 
     #[inline(always)]
-    fn apply(&mut self, event: Event, exception: Option<u32>, observer: &mut impl Observer) {
-        let (context, untraced) = match exception {
+    fn apply(&mut self, record: Record<'_>, start: &[Word], observer: &mut impl Observer) {
+        let (context, untraced) = match record.exception {
             None => (self.context, false),
             Some(exception) => self.raiser(ObjectId(exception)),
+        };
+        let Some(event) = record.event() else {
+            return self.health.unknown_events += 1;
         };
         let mut work = None;
         match event {
@@ -199,7 +198,7 @@ impl Model {
             | Event::Value { .. }
             | Event::CriticalBegin { .. }
             | Event::CriticalEnd {} => {}
-            rare => self.apply_rare(rare, context, observer),
+            _ => self.apply_rare(start, context, observer),
         }
         let step = Step {
             event,
@@ -211,7 +210,26 @@ impl Model {
     }
 
     #[cold]
-    fn apply_rare(&mut self, event: Event, context: Context, observer: &mut impl Observer) {
+    #[inline(never)]
+    fn apply_state(&mut self, mut start: &[Word], ticks: u64, observer: &mut impl Observer) {
+        if let Some(state) = Record::take(&mut start)
+            .ok()
+            .and_then(|record| record.state())
+        {
+            self.restate(&state, ticks, observer);
+        }
+    }
+
+    /// The cold paths read their record again, so that the loop can keep it in registers.
+    #[cold]
+    #[inline(never)]
+    fn apply_rare(&mut self, mut start: &[Word], context: Context, observer: &mut impl Observer) {
+        let Some(event) = Record::take(&mut start)
+            .ok()
+            .and_then(|record| record.event())
+        else {
+            return;
+        };
         match event {
             Event::Bind {
                 object,

@@ -8,6 +8,7 @@ pub struct Clock {
     hz: u32,
     whole: u64,
     fraction: u64,
+    max_ticks: u64,
 }
 
 impl Clock {
@@ -22,6 +23,7 @@ impl Clock {
             hz,
             whole: Self::SECOND / rate,
             fraction: (u128::from(Self::SECOND % rate) << 64).div_ceil(rate.into()) as u64,
+            max_ticks: Self::MAX_NS / Self::SECOND * rate,
         }
     }
 
@@ -38,9 +40,9 @@ impl Clock {
     /// `ticks` in nanoseconds, rounded down.
     #[inline(always)]
     pub fn ns(&self, ticks: u64) -> u64 {
-        let whole = ticks.saturating_mul(self.whole);
+        let ticks = ticks.min(self.max_ticks);
         let part = ((u128::from(ticks) * u128::from(self.fraction)) >> 64) as u64;
-        whole.saturating_add(part).min(Self::MAX_NS)
+        ticks * self.whole + part
     }
 }
 

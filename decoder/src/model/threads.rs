@@ -36,7 +36,8 @@ impl Model {
             return;
         }
         let thread = thread.some().map(|id| self.thread_ix(id));
-        if self.context != Context::Unknown && thread != self.thread {
+        // No event tells when `main` becomes the idle thread.
+        if self.thread.is_some() && thread != self.thread {
             self.health.contradictions += 1;
         }
         self.thread = thread;

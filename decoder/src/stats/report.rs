@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{ItemStats, Stats, WorkStats};
 use crate::histogram::{Histogram, Summary};
-use crate::model::{IrqIx, ItemIx, Known, Model, ObjectIx, ThreadIx, class_names};
+use crate::model::{Context, IrqIx, ItemIx, Known, Model, ObjectIx, ThreadIx, class_names};
 
 /// It displays as the text of `embtrace stats`, with styles for `anstream`.
 #[derive(Clone, Debug, Serialize)]
@@ -241,20 +241,16 @@ impl Stats {
 
     /// Who raised the most events, and a ring that would have held the worst burst, if one overflowed.
     pub fn overload(&self, model: &Model) -> Option<Overload> {
-        let threads = (self.threads.iter()).map(|(index, s)| (s.events, &model[index].name));
-        let items = (self.items.iter()).map(|(index, s)| (s.events, &model[index].name));
-        let interrupts = (self.interrupts.iter()).map(|(index, s)| (s.events, &model[index].name));
-        let sources = || threads.chain(items).chain(interrupts);
-        let (total, (most, noisiest)) =
-            sources().fold(None, |best: Option<(u64, _)>, source| {
-                Some(best.map_or((source.0, source), |(sum, most)| {
-                    (sum + source.0, source.max(most))
-                }))
-            })?;
+        let threads = (model.threads().of_all_builds()).map(|(index, _)| Context::Thread(index));
+        let items = (model.items().of_all_builds())
+            .flat_map(|(index, _)| [Context::Item(index), Context::Timer(index)]);
+        let irqs = (model.irqs().of_all_builds()).map(|(index, _)| Context::Interrupt(index));
+        let noisiest = (threads.chain(items).chain(irqs)).max_by_key(|&c| self.raised_by(c))?;
+        let most = self.raised_by(noisiest);
         let ring_bytes = model.boot().ring_bytes;
         (self.worst_overflow > 0 && most > 0).then(|| Overload {
-            noisiest: noisiest.clone(),
-            share: most as f64 / total as f64,
+            noisiest: model.name(noisiest).unwrap_or_default().into(),
+            share: most as f64 / self.raised.iter().sum::<u64>() as f64,
             ring_bytes,
             ring_bytes_needed: model.ring_bytes_needed(self.worst_overflow),
         })
@@ -347,7 +343,7 @@ impl Stats {
             name: model[index].name.clone(),
             exception: model[index].id.0,
             traced: gate.open,
-            events: stats.events,
+            events: self.raised_by(Context::Interrupt(index)),
             count: gate.count(stats.entries),
             per_s: gate.rate(stats.entries),
             cpu: gate.cpu(stats.cpu),

@@ -13,23 +13,24 @@ use crate::lock::{Locked, masked};
 use crate::time::{Duration, Instant, clock};
 use crate::{port, ready};
 
-/// From opening a stretch to sealing it. A round of restatement begins after every second one.
+/// From opening a stretch to sealing it.
 const SEAL_DELAY: Duration = Duration::from_millis(100);
+/// From the start of a round to the next. A reader that just missed one waits this and a round: under 250 ms.
+const ROUND_PERIOD: Duration = Duration::from_millis(180);
 /// Between two slices of a round; and between tries while the ring has no room.
 const SLICE_DELAY: Duration = Duration::from_millis(1);
-const ROOM_DELAY: Duration = Duration::from_millis(10);
+const ROOM_DELAY: Duration = Duration::from_millis(5);
 const STEPS_IN_A_SLICE: u32 = 8;
 /// How long a reader may leave the ring alone before it counts as gone.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Service {
     scheduled: Cell<bool>,
-    /// A round should begin at the next turn.
-    round_is_next: Cell<bool>,
     /// The ring's read offset when it was last seen to move.
     read_offset: Cell<u32>,
     pub(super) step: Cell<Option<Step>>,
     due: Cell<Instant>,
+    next_round: Cell<Instant>,
     reader_gone_at: Cell<Instant>,
 }
 
@@ -37,10 +38,10 @@ impl Service {
     pub(super) const fn new() -> Self {
         Self {
             scheduled: Cell::new(false),
-            round_is_next: Cell::new(true),
             read_offset: Cell::new(0),
             step: Cell::new(None),
             due: Cell::new(Instant::BOOT),
+            next_round: Cell::new(Instant::BOOT),
             reader_gone_at: Cell::new(Instant::BOOT),
         }
     }
@@ -105,21 +106,24 @@ pub(crate) fn wants_service(lock: Locked<'_>) -> bool {
 #[cold]
 #[inline(never)]
 pub(crate) fn serve() {
-    let (entered, listening) = masked(|lock| {
+    let (entered, lull) = masked(|lock| {
         let service = service(lock);
-        let entered = enter(lock);
-        let listening = service.has_reader(lock, clock::now(lock));
+        let (entered, now) = (enter(lock), clock::now(lock));
+        let listening = service.has_reader(lock, now);
         // A round with a gap in it is no use to the reader.
         if tracer(lock).recorder.take_gap() || !listening {
             service.step.set(None);
-            service.round_is_next.set(true);
+            service.next_round.set(now);
         }
-        if service.step.get().is_none() && listening {
-            let begins = service.round_is_next.get();
-            service.round_is_next.set(!begins);
-            service.step.set(begins.then_some(Step::Begin));
+        let mut lull = service.next_round.get() - now;
+        if lull == Duration::ZERO || lull > ROUND_PERIOD {
+            lull = SLICE_DELAY;
+            if service.step.get().is_none() && listening {
+                service.step.set(Some(Step::Begin));
+                service.next_round.set(now + ROUND_PERIOD);
+            }
         }
-        (entered, listening)
+        (entered, listening.then_some(lull.min(SEAL_DELAY)))
     });
     let progress = slice();
     masked(|lock| {
@@ -131,7 +135,7 @@ pub(crate) fn serve() {
             Progress::Made => Some(SLICE_DELAY),
             Progress::NoRoom => Some(ROOM_DELAY),
             Progress::Finished if !tracer(lock).recorder.has_gap() => None,
-            Progress::Finished | Progress::NoRound => listening.then_some(SEAL_DELAY),
+            Progress::Finished | Progress::NoRound => lull,
         };
         // Sealing each slice would cost more bytes than the slice has.
         if progress != Progress::Made {

@@ -189,7 +189,7 @@ impl<'r> Recorder<'r> {
         let Some(ring) = self.stretch.ring.get() else {
             return false;
         };
-        let wanted = (bytes + FRAME_BYTES + ring.bytes() / 4).min(ring.bytes() / 4 * 3);
+        let wanted = (bytes + FRAME_BYTES + ring.bytes() / 4).min(ring.bytes() / 2);
         let write = if self.output() == Output::Ring {
             self.head.offset()
         } else {
