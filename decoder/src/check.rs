@@ -2,6 +2,7 @@
 
 mod arguments;
 mod budget;
+mod samples;
 mod tripwire;
 mod unfinished;
 
@@ -12,12 +13,13 @@ use serde::Serialize;
 
 pub use arguments::BudgetArgs;
 pub use budget::{Budget, BudgetError};
+use samples::Samples;
 pub use tripwire::Tripwire;
 use unfinished::Unfinished;
 
 use crate::figure::{Figure, Kind, Metric, Rank, figures};
 use crate::model::{Known, Model, Observer, class_names};
-use crate::stats::{Report, Stats};
+use crate::stats::Report;
 use crate::units::{Ns, counted};
 use crate::why::{Explanation, Selection, Why, unseen_interrupts};
 
@@ -72,10 +74,21 @@ pub struct Outcome {
     pub why: Option<Explanation>,
 }
 
+/// What a [`Check`] takes from one reading of a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// The figures, which decide the verdict.
+    Measure,
+    /// The worst cases, which explain a breach.
+    Explain,
+    /// Both.
+    Whole,
+}
+
 /// Some budgets, and the analyses that it takes to judge them.
 pub struct Check {
     budgets: Vec<Budget>,
-    stats: Stats,
+    samples: Samples,
     unfinished: Unfinished,
     latencies: Option<Why>,
     durations: Option<Why>,
@@ -90,9 +103,7 @@ impl Check {
                 .filter(|budget| is_duration(budget.metric) == Some(durations))
                 .peekable();
             own.peek()?;
-            let per_item = own
-                .any(|budget| matches!(budget.kind, None | Some(Kind::Item)))
-                .into();
+            let per_item = own.any(|budget| budget.may_limit(Kind::Item)).into();
             Some(Why::new(Selection {
                 durations,
                 count: 1,
@@ -101,7 +112,7 @@ impl Check {
             }))
         };
         Self {
-            stats: Stats::default(),
+            samples: Samples::new(&budgets),
             unfinished: Unfinished::default(),
             latencies: why(false),
             durations: why(true),
@@ -109,12 +120,22 @@ impl Check {
         }
     }
 
-    /// What must follow the trace.
-    pub fn observer(&mut self) -> impl Observer {
+    /// What must follow the trace, in one pass or in two.
+    pub fn observer(&mut self, pass: Pass) -> impl Observer {
+        let measures = (&mut self.samples, &mut self.unfinished);
+        let explains = (&mut self.latencies, &mut self.durations);
         (
-            (&mut self.stats, &mut self.unfinished),
-            (&mut self.latencies, &mut self.durations),
+            (pass != Pass::Explain).then_some(measures),
+            (pass != Pass::Measure).then_some(explains),
         )
+    }
+
+    /// Whether measuring is work enough that explaining should wait until there is a breach.
+    pub fn is_laborious(&self) -> bool {
+        let is_simple = |budget: &Budget| {
+            budget.kind == Some(Kind::Queue) && is_duration(budget.metric) == Some(false)
+        };
+        !self.budgets.iter().all(is_simple)
     }
 
     /// Judges the trace so far. With no budgets, nothing is shown to hold.
@@ -135,7 +156,7 @@ struct Evidence<'a> {
 
 impl Evidence<'_> {
     fn verdict(&self) -> Verdict {
-        let report = self.check.stats.report(self.model);
+        let report = self.check.samples.stats.report(self.model);
         let (figures, ages) = (figures(&report), self.check.unfinished.ages(self.model));
         let mut results = Vec::new();
         for budget in &self.check.budgets {
@@ -166,9 +187,7 @@ impl Evidence<'_> {
 
     fn unmatched(&self, budget: &Budget, figures: &[Figure<'_>]) -> Outcome {
         const SUGGESTIONS: usize = 12;
-        let of_kind = |f: &&Figure<'_>| {
-            f.metric == budget.metric && budget.kind.is_none_or(|kind| kind == f.kind)
-        };
+        let of_kind = |f: &&Figure<'_>| f.metric == budget.metric && budget.may_limit(f.kind);
         let mut names: Vec<&str> = figures
             .iter()
             .filter(of_kind)

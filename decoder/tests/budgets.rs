@@ -147,6 +147,22 @@ fn a_breach_of_duration_says_where_the_time_went() {
 }
 
 #[test]
+fn a_file_and_a_pipe_give_the_same_verdict() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, scenario("uart")).unwrap();
+    let [piped, read] = ["-", file.path().to_str().unwrap()].map(|capture| {
+        let limits = ["--max-latency", "APP=1us", "--max-duration", "1us"];
+        embtrace(
+            &[&["check", capture], &limits[..]].concat(),
+            scenario("uart"),
+        )
+        .stdout
+    });
+    assert_eq!(piped, read);
+    assert_eq!(read.matches("end to end").count(), 3, "{read}");
+}
+
+#[test]
 fn the_version_1_file_keeps_its_meaning() {
     let budgets = Budget::from_toml(FIXTURE).unwrap();
     let read: Vec<_> = budgets

@@ -121,9 +121,12 @@ impl Budget {
         }
     }
 
+    pub(super) fn may_limit(&self, kind: Kind) -> bool {
+        self.kind.is_none_or(|own| own == kind) && kind.has(self.metric)
+    }
+
     pub(super) fn applies_to(&self, kind: Kind, name: &str) -> bool {
-        self.kind.is_none_or(|own| own == kind)
-            && self.name.as_ref().is_none_or(|own| is_named(name, own))
+        self.may_limit(kind) && self.name.as_ref().is_none_or(|own| is_named(name, own))
     }
 }
 

@@ -1,9 +1,10 @@
 //! `embtrace check`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use emb_decoder::check::{BudgetArgs, Check, Status};
+use emb_decoder::check::{BudgetArgs, Check, Pass, Status};
 
 use crate::output;
 use crate::source::Source;
@@ -27,8 +28,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
 
     let mut check = Check::new(budgets);
-    let session = arguments.source.analyse(&mut check.observer())?;
-    let verdict = check.verdict(session.model());
+    let source = &arguments.source;
+    let in_two =
+        check.is_laborious() && source.capture != Path::new("-") && source.capture.is_file();
+    let first = if in_two { Pass::Measure } else { Pass::Whole };
+    let session = source.analyse(&mut check.observer(first))?;
+    let mut verdict = check.verdict(session.model());
+    if in_two && verdict.status == Status::Breach {
+        let again = source
+            .open()?
+            .read_all(&mut check.observer(Pass::Explain))?;
+        // A capture that is still being recorded has other worst cases by now.
+        if again.model().health() == session.model().health() {
+            verdict = check.verdict(session.model());
+        }
+    }
     let status = match verdict.status {
         Status::Pass => 0,
         Status::Breach => 1,
