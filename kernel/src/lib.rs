@@ -76,7 +76,7 @@ pub use emb_kernel_macros::interrupt;
 pub use emb_trace_format::descriptor::WorkState;
 pub use emb_trace_format::{Lifecycle, WaitMode};
 pub use error::{Error, Result};
-pub use ipc::{MessageQueue, Pipe, SendError};
+pub use ipc::{MessageQueue, Pipe, SendError, SendResult};
 pub use kernel::freeze_system;
 #[cfg(feature = "heap")]
 pub use memory::Heap;

@@ -42,6 +42,9 @@ pub struct MessageQueue<T, const N: usize> {
 // SAFETY: the slots are touched only under the lock, and messages are moved, never shared.
 unsafe impl<T: Send, const N: usize> Sync for MessageQueue<T, N> {}
 
+/// The result of sending a message.
+pub type SendResult<T> = core::result::Result<(), SendError<T>>;
+
 /// A message that could not be sent, given back. `?` turns it into an [`Error`].
 pub struct SendError<T> {
     /// Why it was not sent.
@@ -68,7 +71,7 @@ impl<T> Parcel<T> {
         (reason, ptr::from_ref(self).expose_provenance())
     }
 
-    fn sent(self, result: Result<usize>) -> core::result::Result<(), SendError<T>> {
+    fn sent(self, result: Result<usize>) -> SendResult<T> {
         match (result, self.message.into_inner()) {
             (Err(error), Some(message)) => Err(SendError { error, message }),
             _ => Ok(()),
@@ -102,7 +105,7 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         cx: &Context,
         message: T,
         timeout: impl Into<Timeout>,
-    ) -> core::result::Result<(), SendError<T>> {
+    ) -> SendResult<T> {
         self.post(
             cx,
             Parcel::new(Some(message), false),
@@ -113,12 +116,7 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
 
     /// [`Self::send`] with an absolute deadline.
     #[track_caller]
-    pub fn send_until(
-        &'static self,
-        cx: &Context,
-        message: T,
-        deadline: Instant,
-    ) -> core::result::Result<(), SendError<T>> {
+    pub fn send_until(&'static self, cx: &Context, message: T, deadline: Instant) -> SendResult<T> {
         self.send(cx, message, deadline)
     }
 
@@ -129,7 +127,7 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         cx: &Context,
         message: T,
         timeout: impl Into<Timeout>,
-    ) -> core::result::Result<(), SendError<T>> {
+    ) -> SendResult<T> {
         self.post(
             cx,
             Parcel::new(Some(message), true),
@@ -140,13 +138,13 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
 
     /// [`Self::send`] without blocking. Any context may call this.
     #[track_caller]
-    pub fn try_send(&'static self, message: T) -> core::result::Result<(), SendError<T>> {
+    pub fn try_send(&'static self, message: T) -> SendResult<T> {
         self.try_post(Parcel::new(Some(message), false), Site::caller())
     }
 
     /// [`Self::send_to_front`] without blocking. Any context may call this.
     #[track_caller]
-    pub fn try_send_to_front(&'static self, message: T) -> core::result::Result<(), SendError<T>> {
+    pub fn try_send_to_front(&'static self, message: T) -> SendResult<T> {
         self.try_post(Parcel::new(Some(message), true), Site::caller())
     }
 
@@ -199,7 +197,7 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         parcel: Parcel<T>,
         timeout: Timeout,
         site: Site,
-    ) -> core::result::Result<(), SendError<T>> {
+    ) -> SendResult<T> {
         let request = parcel.request(WaitReason::Room);
         let result = self.object().wait(cx, request, timeout, site, &mut |lock| {
             self.deliver(lock, &parcel, site)
@@ -207,11 +205,7 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         parcel.sent(result)
     }
 
-    fn try_post(
-        &'static self,
-        parcel: Parcel<T>,
-        site: Site,
-    ) -> core::result::Result<(), SendError<T>> {
+    fn try_post(&'static self, parcel: Parcel<T>, site: Site) -> SendResult<T> {
         let result = self
             .object()
             .try_now(site, |lock| self.deliver(lock, &parcel, site));

@@ -6,5 +6,5 @@
 mod message_queue;
 mod pipe;
 
-pub use message_queue::{MessageQueue, SendError};
+pub use message_queue::{MessageQueue, SendError, SendResult};
 pub use pipe::Pipe;

@@ -24,6 +24,8 @@ cases![
     a_chain_has_a_longest_length,
     an_owners_death_is_a_fault,
     a_robust_mutex_tells_its_next_owner,
+    a_condvar_wait_learns_of_a_death_meanwhile,
+    a_deadlock_in_taking_the_mutex_back_is_a_fault,
 ];
 
 static CEILING: Mutex<()> = Mutex::new(()).with_ceiling(Priority::new(4));
@@ -270,4 +272,21 @@ fn a_robust_mutex_tells_its_next_owner(cx: &Context) {
         drop(guard);
         assert_eq!(*ROBUST.lock(cx, NoWait).unwrap(), 0);
     }
+}
+
+fn a_condvar_wait_learns_of_a_death_meanwhile(cx: &Context) {
+    let mut guard = ROBUST.lock(cx, Forever).unwrap();
+    spawn(&A, 2, |cx| {
+        forget(ROBUST.lock(cx, Forever));
+        CHANGED.signal().unwrap();
+    });
+    assert_eq!(CHANGED.wait(&mut guard, Forever), Err(Error::OwnerDied));
+    assert!(core::ptr::eq(ROBUST.owner().unwrap(), &MAIN));
+}
+
+fn a_deadlock_in_taking_the_mutex_back_is_a_fault(cx: &Context) {
+    let (_outer, mut inner) = (M2.lock(cx, Forever), M1.lock(cx, Forever).unwrap());
+    spawn(&A, 2, |cx| link(cx, &M1, &M2));
+    expect_fault(FaultKind::Deadlock);
+    _ = CHANGED.wait(&mut inner, beats(1));
 }
