@@ -73,6 +73,6 @@ pub fn misuse<T>(kind: FaultKind, error: Error, call: impl FnOnce() -> emb::Resu
         HAS_NEXT_ROUND.set(1);
     }
     let result = call().err();
-    assert!(!CHECKED, "the kernel did not fault");
+    assert!(EXPECTED_FAULT.get() == 0, "the kernel did not fault");
     assert_eq!(result, Some(error));
 }
