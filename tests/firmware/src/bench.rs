@@ -200,14 +200,25 @@ impl Row {
     }
 }
 
+/// Prints what the kernel spends after a burst: the seal, one round of restatement, and their interrupts.
+pub fn measure_aftermath() {
+    emb::value!("burst", 1);
+    let spent = settle(&mut File::create(c"setup.trace").unwrap());
+    println!("row restating 1 {spent} {spent} 0 0");
+}
+
 /// Reads the trace until the kernel has sealed it and has nothing more to say. It must raise no event.
-fn settle(file: &mut File) {
+/// Returns the instructions that interrupts took meanwhile.
+fn settle(file: &mut File) -> u32 {
     const QUIET_MILLISECONDS: u32 = 120;
-    let mut quiet = 0;
+    let (mut quiet, mut turns, mut total, mut least) = (0, 0, 0, u32::MAX);
+    restart_stopwatch();
     while cfg!(feature = "trace") && quiet < QUIET_MILLISECONDS {
-        crate::spin(500.micros());
+        let taken = instructions(alone(&mut || timed(|| crate::spin(500.micros()))));
+        (turns, total, least) = (turns + 1, total + taken, least.min(taken));
         quiet = if drain(file) == 0 { quiet + 1 } else { 0 };
     }
+    total - turns * least
 }
 
 #[inline(never)]

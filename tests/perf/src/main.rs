@@ -98,8 +98,9 @@ fn print_peers(figures: &Figures) -> Result<()> {
         if peer == "systemview"
             && let Err(error) = firmware.build()
         {
-            println!("{peer:24}not built: it needs gcc-arm-none-eabi, libnewlib-dev and libclang");
-            return Err(error);
+            println!("{peer:24}not built: it needs gcc-arm-none-eabi, libnewlib-dev and clang");
+            eprintln!("{error}");
+            continue;
         }
         let cells = run::rows(&firmware)?
             .into_iter()

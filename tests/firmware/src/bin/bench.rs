@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb::prelude::*;
 use emb::trace::{Label, Span, benchmark};
-use emb_firmware::bench::{Row, attach_trace, calibrate, reading, timed};
+use emb_firmware::bench::{Row, attach_trace, calibrate, measure_aftermath, reading, timed};
 use emb_firmware::{exit, interrupt};
 
 #[cfg(not(feature = "systick"))]
@@ -113,6 +113,9 @@ fn rows(cx: &Context) {
         .less(|| handler_prologue(cx))
         .but_for(1))
     .measure(|| latency(interrupt::SPI0));
+    if cfg!(feature = "trace") {
+        measure_aftermath();
+    }
     exit(0);
 }
 
