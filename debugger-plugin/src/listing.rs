@@ -3,6 +3,7 @@
 mod bits;
 mod crash;
 mod objects;
+mod suppliers;
 mod threads;
 mod timers;
 mod trace;

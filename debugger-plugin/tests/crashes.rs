@@ -238,6 +238,7 @@ fn the_blocked_queue_scenario_is_explained_by_one_command() {
             "blocked_queue.rs:",
             "waits on semaphore",
             "no timeout",
+            "blocked_queue::WAKE_RADIO, below, supplied that before",
             "stuck for good",
         ],
     );

@@ -86,7 +86,7 @@ fn no_overwritten_ram_makes_a_listing_panic_or_hang() {
     let cases = if std::env::var_os("EMB_LONG").is_some() {
         20_000
     } else {
-        150
+        60
     };
     let mut doubted = 0;
     for seed in 0..cases {

@@ -127,11 +127,9 @@ fn lldb_lists_what_the_firmware_submitted() {
         completion,
     ];
     let said = Said::by(lldb(&rig).args(commands.iter().flat_map(|command| ["-o", command])));
+    holds(&said.all(), &["{\"queues\""]);
     assert_eq!(
-        pending(
-            said.listings().first().expect(&said.all()),
-            "stalled::STUCK"
-        ),
+        pending(&said.listings()[0], "stalled::STUCK"),
         rig.submitted()
     );
     holds(

@@ -220,6 +220,9 @@ fn a_gdb_server_a_dump_and_a_raw_image_give_the_same_listings() {
 fn a_probe_lists_a_running_target_without_touching_it() {
     let rig = Rig::start(&stalled());
     let probe = rig.board.probe().unwrap();
+    // A slow host would never get a whole listing in between two rounds.
+    const END_ROUNDS: u32 = 3;
+    rig.command(END_ROUNDS);
     check_work(&rig, &rig.probe(&probe).settled(&["work"]));
     assert!(probe.log().left_undisturbed(), "{:?}", probe.log());
     rig.probe(&probe).text(&["work", "--halt"]);

@@ -81,10 +81,9 @@ fn gdb_without_a_script_lists_work_and_unwinds_every_thread_on_every_core() {
 
 #[test]
 fn gdb_shows_the_threads_and_variables_of_a_dump() {
-    let rig = Rig::start(&stalled());
+    let rig = Rig::halted();
     let dump = rig.file("unit.embd");
-    rig.probe(&rig.board.probe().unwrap())
-        .text(&["dump", "-o", &dump]);
+    rig.stub().text(&["dump", "-o", &dump]);
     let server = rig.via(&["--dump", &dump]).serve();
     let read = format!("x/wd {:#x}", rig.address("COMMAND"));
     let said = rig.gdb(
@@ -271,6 +270,8 @@ fn an_ide_debugs_in_front_of_openocd() {
         &probe.openocd_commands().unwrap(),
         "-c",
         "gdb_port 0; tcl_port disabled; telnet_port disabled; gdb_breakpoint_override hard",
+        "-c",
+        "cortex_m reset_config sysresetreq",
     ]);
     let mut openocd = Process(openocd.stderr(Stdio::piped()).spawn().unwrap());
     let mut log = BufReader::new(openocd.0.stderr.take().unwrap())

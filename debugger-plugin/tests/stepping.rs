@@ -2,7 +2,7 @@
 
 use emb_debugger_plugin::debuggee::Debuggee;
 use emb_debugger_plugin::listing::{Typist, run_typed};
-use emb_decoder::elf::Registers;
+use emb_decoder::elf::{Elf, Registers};
 use emb_decoder::memory::{Memory, MemoryError};
 use emb_link::gdb::Client;
 use serde_json::Value;
@@ -13,6 +13,8 @@ use crate::rig::*;
 struct Stepper {
     client: Client<'static>,
     registers: Registers,
+    /// Stands in for flash, which is slow to read a thousand times.
+    elf: Elf,
 }
 
 impl Stepper {
@@ -40,7 +42,10 @@ impl Stepper {
 
 impl Memory for Stepper {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
-        self.client.read(address, bytes)
+        match self.elf.read_flash(address, bytes) {
+            Some(()) => Ok(()),
+            None => self.client.read(address, bytes),
+        }
     }
 }
 
@@ -102,7 +107,11 @@ fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress
         }
         let registers = client.registers().unwrap().unwrap();
         let end = registers.core[14].map(|link| link & !1);
-        let mut core = Stepper { client, registers };
+        let mut core = Stepper {
+            client,
+            registers,
+            elf: rig.elf.clone(),
+        };
 
         let (mut phases, mut updating, mut switching) = (Vec::new(), 0, 0);
         while core.registers.pc() != end {

@@ -10,6 +10,7 @@ use emb_decoder::elf::Elf;
 use emb_decoder::input::{Attachment, Input};
 use emb_decoder::listing::{Format, Lines};
 use emb_decoder::memory::Memory;
+use emb_decoder::model::Observer;
 use emb_decoder::session::Session;
 use emb_decoder::snapshot::{RecorderState, flight_recorder};
 use emb_link::rtt::TraceRing;
@@ -39,7 +40,7 @@ pub fn read(elf: &Elf, memory: &mut dyn Memory, recorder: &RecorderState) -> Res
     Ok(flight_recorder(memory, elf.layout(), recorder, &bytes)?)
 }
 
-fn stream(look: &mut Inspection<'_>) -> Result<Vec<u8>> {
+pub fn stream(look: &mut Inspection<'_>) -> Result<Vec<u8>> {
     let recorder = (look.snapshot.recorder).context(
         "this firmware has tracing compiled out; enable the trace feature of emb-kernel",
     )?;
@@ -59,6 +60,16 @@ fn as_backlog(stream: Vec<u8>) -> [Input; 3] {
     ]
 }
 
+/// Tells `observer` the events of a flight recorder's stream.
+pub fn replay(stream: Vec<u8>, elf: &Elf, observer: &mut impl Observer) {
+    let mut session = Session::new(Arc::new(elf.clone()));
+    as_backlog(stream)
+        .iter()
+        .for_each(|input| session.feed(input, observer));
+    // A reset can leave too little to decode, which is no reason to say nothing else.
+    let _ = session.finish(observer);
+}
+
 pub fn list(look: &mut Inspection<'_>, last: usize) -> Result<Events> {
     Events::decode(stream(look)?, look.elf, last)
 }
@@ -73,16 +84,8 @@ pub fn save(look: &mut Inspection<'_>, path: &Path, replace: bool) -> Result<()>
 
 impl Events {
     pub fn decode(stream: Vec<u8>, elf: &Elf, last: usize) -> Result<Self> {
-        if stream.is_empty() {
-            return Ok(Self::default());
-        }
-        let mut session = Session::new(Arc::new(elf.clone()));
         let mut forms = (Lines::new(Format::Text), Lines::new(Format::Json));
-        as_backlog(stream)
-            .iter()
-            .for_each(|input| session.feed(input, &mut forms));
-        // A reset can leave too little of the one stretch to decode, which is no reason to say nothing else.
-        let _ = session.finish(&mut forms);
+        replay(stream, elf, &mut forms);
         let [lines, json] = [forms.0, forms.1].map(|form| {
             let all = String::from_utf8_lossy(form.out.as_bytes());
             all.lines()

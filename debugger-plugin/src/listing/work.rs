@@ -10,7 +10,7 @@ use emb_decoder::units::{Ns, counted};
 use emb_trace_format::descriptor::WorkState;
 use serde::Serialize;
 
-use super::{choose, parse_address};
+use super::{choose, parse_address, suppliers};
 use crate::inspection::Inspection;
 use crate::table::{Table, due, or_dash};
 
@@ -63,6 +63,8 @@ struct Blocked {
     timeout_in_ns: Option<i64>,
     site: Option<String>,
     description: String,
+    /// A pending item of the same queue that was seen supplying what the handler waits for.
+    supplier: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -139,7 +141,12 @@ fn queue_row(look: &mut Inspection<'_>, queue: &Queue) -> QueueRow {
         resubmitted_ns: look.nanos(item.age),
         blocked: thread.as_ref().and_then(|thread| {
             let wait = thread.wait?;
+            let suppliers =
+                (!queue.pending.is_empty()).then(|| suppliers::of(look, thread.id, wait));
+            let supplier = suppliers
+                .and_then(|seen| queue.pending.iter().find(|item| seen.contains(&item.id)));
             Some(Blocked {
+                supplier: supplier.map(|item| look.name(item.id)),
                 reason: wait.reason.name(),
                 object: wait.object.map(|id| look.name(id)),
                 holder: wait.holder.map(|id| look.name(id)),
@@ -289,11 +296,18 @@ impl QueueRow {
         table.line(format!(
             "           {behind} behind it cannot start until it returns"
         ));
-        if blocked.timeout_in_ns.is_none() && blocked.holder.is_none() {
-            table.line(
-                "           if only an item below can end that wait, this queue is stuck for good"
-                    .into(),
-            );
+        let outlook = match blocked.timeout_in_ns {
+            Some(_) => "until the timeout",
+            None => "for good",
+        };
+        match &blocked.supplier {
+            Some(item) => table.line(format!(
+                "           {item}, below, supplied that before: if nothing else does, this queue is stuck {outlook}"
+            )),
+            None if blocked.timeout_in_ns.is_none() && blocked.holder.is_none() => table.line(format!(
+                "           if only an item below can end that wait, this queue is stuck {outlook}"
+            )),
+            None => {}
         }
     }
 }

@@ -9,9 +9,11 @@ pub const PACKET_SIZE: u64 = 0x4000;
 /// Small enough for a debugger that was told no packet size.
 const CONSOLE_BYTES: usize = 180;
 
-/// The packets that print `text` in the debugger.
+/// The packets that print `text` in the debugger, a line each where possible: IDEs show them apart.
 pub fn console(text: &str) -> impl Iterator<Item = Vec<u8>> {
-    (text.as_bytes().chunks(CONSOLE_BYTES)).map(|piece| format!("O{}", hex::encode(piece)).into())
+    (text.split_inclusive('\n'))
+        .flat_map(|line| line.as_bytes().chunks(CONSOLE_BYTES))
+        .map(|piece| format!("O{}", hex::encode(piece)).into())
 }
 
 /// Parses `ADDRESS,LENGTH`.

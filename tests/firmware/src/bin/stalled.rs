@@ -46,7 +46,7 @@ mod uart {
     }
 }
 
-/// A test writes 1 for a bus fault in a handler, or 2 for a panic.
+/// A test writes 1 for a bus fault in a handler, 2 for a panic, or 3 to end the rounds.
 #[unsafe(no_mangle)]
 static COMMAND: AtomicU32 = AtomicU32::new(0);
 #[unsafe(no_mangle)]
@@ -142,6 +142,9 @@ fn director(cx: &Context) {
     while COMMAND.load(Ordering::Relaxed) == 0 {
         cx.sleep(20.millis()).unwrap();
         one_round();
+    }
+    if COMMAND.load(Ordering::Relaxed) == 3 {
+        return;
     }
     let _both_at_once = cx.lock_scheduler().unwrap();
     FAST.submit(&FAULTY).unwrap();
