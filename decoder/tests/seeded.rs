@@ -27,7 +27,6 @@ use workload::Witness;
 
 const MOST_FAILURES: usize = 12;
 const POLLS: u32 = 40;
-const RESTATED_WITHIN_NS: u64 = 250_000_000;
 const RINGS: [usize; 7] = [288, 300, 512, 772, 1024, 2048, 4096];
 
 /// What the target did, and what left its ring.
@@ -208,7 +207,7 @@ fn check(seed: u64, print: bool) -> bool {
         decode(&inputs, &mut lines);
         println!("{}", String::from_utf8_lossy(lines.out.as_bytes()));
     }
-    let mut checker = Checker::new(&run.witness, &run.snapshots, run.whole);
+    let mut checker = Checker::new(&run.witness, &run.snapshots, run.whole, run.calm.1);
     let session = decode(&inputs, &mut checker);
     let (model, health) = (session.model(), session.model().health());
     check_every_intact_stretch_decodes(&run, &spoilt, &checker);
@@ -232,12 +231,7 @@ fn check(seed: u64, print: bool) -> bool {
         assert_eq!(seen, (sets.len(), starts.len(), ends.len()));
     }
 
-    let known = checker.known_since.expect("the state was never restated");
-    let had_room = run.calm.1.max(checker.last_cut);
-    assert!(
-        known <= had_room + RESTATED_WITHIN_NS,
-        "room at {had_room}, known at {known}"
-    );
+    assert!(checker.last_known > run.calm.1, "it was never restated");
     for (calm, last) in calm.queues.iter().zip(&last.queues) {
         let maxima = model[model.threads().find(last.id).unwrap()]
             .queue
@@ -257,7 +251,7 @@ fn every_value_is_right_or_unknown_and_is_known_again() {
         check(seed.parse().unwrap(), true);
         return;
     }
-    let count = cases(150, 100_000);
+    let count = cases(500, 100_000);
     let (mut lossy, mut failed) = (0, Vec::new());
     for seed in 0..count {
         match std::panic::catch_unwind(|| check(seed, false)) {

@@ -10,6 +10,7 @@ use super::workload::{QUEUES, SEMAPHORES, Sample, Who, Witness, id, items, timer
 
 /// Deadlines are kept in whole microseconds, and both sides round.
 const DEADLINE_SLACK_NS: u64 = 2000;
+const RESTATED_WITHIN_NS: u64 = 250_000_000;
 
 pub struct Checker<'a> {
     witness: &'a Witness,
@@ -22,9 +23,10 @@ pub struct Checker<'a> {
     pub sets: usize,
     pub starts: usize,
     pub ends: usize,
-    pub last_cut: u64,
-    /// When the state last became known in full, if it is.
-    pub known_since: Option<u64>,
+    /// From this time on the link has had room, and the target has been active.
+    room_since: u64,
+    /// The latest time at which the state was known in full.
+    pub last_known: u64,
 }
 
 /// The entries from `from` up to, but not at, `to`.
@@ -63,7 +65,12 @@ macro_rules! right_or_unknown {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(witness: &'a Witness, snapshots: &'a [(u64, Snapshot)], whole: bool) -> Self {
+    pub fn new(
+        witness: &'a Witness,
+        snapshots: &'a [(u64, Snapshot)],
+        whole: bool,
+        calm_since: u64,
+    ) -> Self {
         Self {
             witness,
             snapshots,
@@ -72,8 +79,8 @@ impl<'a> Checker<'a> {
             sets: 0,
             starts: 0,
             ends: 0,
-            last_cut: 0,
-            known_since: None,
+            room_since: calm_since,
+            last_known: 0,
         }
     }
 
@@ -113,15 +120,16 @@ impl Observer for Checker<'_> {
         for (time, snapshot) in between(self.snapshots, from, model.now()) {
             check_snapshot(model, snapshot, *time);
         }
-        self.known_since = is_all_known(model).then(|| self.known_since.unwrap_or(from));
-        assert!(
-            self.known_since.is_some() || !self.whole,
-            "unknown at {from} ns"
-        );
+        if is_all_known(model) {
+            self.last_known = model.now();
+        } else {
+            let in_time = model.now() <= self.room_since + RESTATED_WITHIN_NS;
+            assert!(in_time && !self.whole, "unknown until {} ns", model.now());
+        }
     }
 
     fn cut(&mut self, model: &Model) {
-        (self.last_cut, self.known_since) = (model.now(), None);
+        self.room_since = self.room_since.max(model.now());
     }
 
     fn event(&mut self, model: &Model, step: &Step) {
