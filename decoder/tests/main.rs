@@ -12,6 +12,7 @@ mod script;
 mod seeded;
 mod simulated;
 mod support;
+mod template;
 mod time;
 mod why;
 mod witness;

@@ -12,6 +12,8 @@ use crate::stack::Region;
 
 /// The main stack that writing a record needs.
 const HEADROOM: usize = 1280;
+/// The innermost bytes of the main stack, which starting it afresh must not overwrite.
+const KEPT: usize = 256;
 const THUMB: u32 = 1 << 24;
 const EXCEPTION_NUMBER: u32 = 0x1ff;
 /// In EXC_RETURN.
@@ -79,6 +81,9 @@ pub unsafe extern "C" fn enter_hard_fault(action: extern "C" fn() -> !) -> ! {
         "ldr r2, =_stack_end + {headroom}",
         "cmp r1, r2",
         "bhs 2f",
+        "ldr r2, =_stack_start - {headroom} - {kept}",
+        "cmp r1, r2",
+        "bhs 2f",
         "ldr r2, =_stack_start",
         "mov sp, r2",
         "2:",
@@ -88,6 +93,7 @@ pub unsafe extern "C" fn enter_hard_fault(action: extern "C" fn() -> !) -> ! {
         ".cfi_endproc",
         ".ltorg",
         headroom = const HEADROOM,
+        kept = const KEPT,
         handle = sym handle,
     )
 }

@@ -65,12 +65,18 @@ fn a_panic_is_recorded_before_the_safe_state_and_read_after_the_reboot() {
             let crash = run.crash();
             assert_eq!((crash.cause, &crash.site), ("panic", &line("is gone")));
             assert_eq!(crash.message.as_deref(), Some("sensor 7 is gone"));
-            assert_eq!((crash.firmware_version, crash.reset_reason), (Some(0x0102), Some(4)));
+            assert_eq!(
+                (crash.firmware_version, crash.reset_reason),
+                (Some(0x0102), Some(4))
+            );
             assert_calls(&crash, &["faults::faulty", "WorkQueue::serve"]);
             assert_pending_work(&crash);
             let events = run.last_events();
             assert_ends_in_fault(&events, "panic");
-            assert_eq!(events.last().unwrap()["site"].as_str(), crash.site.as_deref());
+            assert_eq!(
+                events.last().unwrap()["site"].as_str(),
+                crash.site.as_deref()
+            );
             assert!(events.len() > if words.len() == 1 { 8 } else { 40 });
         }
     }
@@ -100,7 +106,10 @@ fn a_fault_in_an_interrupt_is_traced_back_into_the_thread() {
     for (_, run) in on_every_core(&["in-interrupt"]) {
         let crash = run.crash();
         assert_eq!(crash.exception.as_deref(), Some("UART0"));
-        assert_calls(&crash, &["wild_read", "UART0", "faults::faulty", "WorkQueue::serve"]);
+        assert_calls(
+            &crash,
+            &["wild_read", "UART0", "faults::faulty", "WorkQueue::serve"],
+        );
     }
 }
 
@@ -108,7 +117,10 @@ fn a_fault_in_an_interrupt_is_traced_back_into_the_thread() {
 fn blocking_in_a_critical_section_is_a_kernel_fault_at_that_line() {
     for (_, run) in on_every_core(&["blocking-in-critical"]) {
         let crash = run.crash();
-        assert_eq!((crash.cause, &crash.site), ("api_context", &line("|_| cx.sleep")));
+        assert_eq!(
+            (crash.cause, &crash.site),
+            ("api_context", &line("|_| cx.sleep"))
+        );
         assert_calls(&crash, &["faults::faulty"]);
         assert_ends_in_fault(&run.last_events(), "api_context");
     }
@@ -134,11 +146,17 @@ fn a_missed_check_in_stops_the_feeding_and_shows_where_the_thread_was() {
     for case in ["stuck", "stuck-busy"] {
         for (_, run) in on_every_core(&[case]) {
             let crash = run.crash();
-            assert_eq!((crash.cause, crash.thread.as_deref()), ("watchdog", Some("faults::APP")));
+            assert_eq!(
+                (crash.cause, crash.thread.as_deref()),
+                ("watchdog", Some("faults::APP"))
+            );
             assert_calls(&crash, &["stop_checking_in", "faults::app"]);
             // Ten sleeps of 4 ms and one window of 5, with a feed each millisecond.
             let feeds = run.outcome.output.trim().rsplit(' ').next().unwrap();
-            assert!((45..=48).contains(&feeds.parse::<u32>().unwrap()), "{feeds}");
+            assert!(
+                (45..=48).contains(&feeds.parse::<u32>().unwrap()),
+                "{feeds}"
+            );
         }
     }
 }
@@ -159,7 +177,10 @@ fn a_second_failure_keeps_the_first_record_and_still_reboots() {
 fn a_panic_before_the_kernel_has_started_is_recorded() {
     for (_, run) in on_every_core(&["before-boot"]) {
         let crash = run.crash();
-        assert_eq!((crash.message.as_deref(), &crash.thread), (Some("too early"), &None));
+        assert_eq!(
+            (crash.message.as_deref(), &crash.thread),
+            (Some("too early"), &None)
+        );
         assert_calls(&crash, &["main"]);
     }
 }
@@ -168,7 +189,10 @@ fn a_panic_before_the_kernel_has_started_is_recorded() {
 fn a_report_is_written_by_firmware_that_runs_on() {
     for (_, run) in on_every_core(&["report"]) {
         let crash = run.crash();
-        assert_eq!((crash.cause, &crash.site), ("report", &line("the queue is slow")));
+        assert_eq!(
+            (crash.cause, &crash.site),
+            ("report", &line("the queue is slow"))
+        );
         assert_calls(&crash, &["faults::faulty", "WorkQueue::serve"]);
         assert_pending_work(&crash);
         assert_eq!(run.outcome.output, "");
@@ -181,8 +205,14 @@ fn the_flight_recorder_survives_a_reset_that_ran_no_handler() {
         for (_, run) in on_every_core(words) {
             assert_eq!(run.crash().cause, "reset");
             let events = run.last_events();
-            let last = events.iter().rfind(|event| event["event"] == "value").unwrap();
-            assert_eq!((&last["label"], &last["value"]), (&"last words".into(), &42.into()));
+            let last = events
+                .iter()
+                .rfind(|event| event["event"] == "value")
+                .unwrap();
+            assert_eq!(
+                (&last["label"], &last["value"]),
+                (&"last words".into(), &42.into())
+            );
         }
     }
 }
@@ -193,7 +223,10 @@ fn a_breached_latency_limit_freezes_the_flight_recorder() {
         for (_, run) in on_every_core(words) {
             let events = run.last_events();
             let last = events.last().unwrap();
-            assert_eq!((&last["event"], &last["item"]), (&"work_start".into(), &"faults::BEHIND[0]".into()));
+            assert_eq!(
+                (&last["event"], &last["item"]),
+                (&"work_start".into(), &"faults::BEHIND[0]".into())
+            );
             assert!(last["latency_ns"].as_u64().unwrap() >= 3_000_000);
         }
     }
@@ -201,7 +234,10 @@ fn a_breached_latency_limit_freezes_the_flight_recorder() {
 
 #[test]
 fn the_tiny_untraced_kernel_writes_a_record_too() {
-    let tiny = faults().machine(Machine::Microbit).profile(Profile::Tiny).untraced();
+    let tiny = faults()
+        .machine(Machine::Microbit)
+        .profile(Profile::Tiny)
+        .untraced();
     let run = Run::of(&tiny, &["panic"]);
     let crash = run.crash();
     assert_eq!(crash.message.as_deref(), Some("sensor 7 is gone"));
@@ -227,7 +263,9 @@ fn a_reader_that_attaches_to_a_halted_board_is_told_of_the_fault() {
         while let Some(input) = live.recv_timeout(Duration::ZERO) {
             session.feed(&input, &mut lines);
         }
-        Ok(json_lines(&lines).into_iter().find(|event| event["event"] == "fault"))
+        Ok(json_lines(&lines)
+            .into_iter()
+            .find(|event| event["event"] == "fault"))
     })
     .unwrap();
     assert_eq!(fault["site"].as_str(), line("is gone").as_deref());
@@ -244,14 +282,20 @@ fn a_version_1_record_stays_readable() {
     let summary = record.summary();
     assert_eq!(summary.kind(), Some(FaultKind::Panic));
     assert_eq!((summary.hz, summary.stack_size), (25_000_000, 768));
-    assert_eq!((summary.firmware_version, summary.reset_reason), (0x0102, 4));
+    assert_eq!(
+        (summary.firmware_version, summary.reset_reason),
+        (0x0102, 4)
+    );
     assert_eq!(record.file(), Some("src/bin/faults.rs"));
     assert_eq!(record.message(), Some("sensor 7 is gone"));
     let queue = record.queues().next().unwrap();
     assert_eq!((queue.head.running, queue.head.length), (summary.item, 2));
     assert!(queue.pending().map(|item| item.age.0 / 25_000).eq([1, 1]));
     let (address, stack) = record.stacks().next().unwrap();
-    assert_eq!(record.registers().unwrap().get(Registers::SP), Some(address));
+    assert_eq!(
+        record.registers().unwrap().get(Registers::SP),
+        Some(address)
+    );
     assert_eq!(address + stack.len() as u32, summary.stack_bottom + 768);
     assert!(!emb_decoder::snapshot::events_before(&record).is_empty());
 }

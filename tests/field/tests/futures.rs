@@ -4,9 +4,9 @@ use std::future::{pending, poll_fn};
 use std::sync::Mutex;
 use std::task::{Poll, Waker};
 
+use emb::Error;
 use emb::prelude::*;
 use emb::sim::{self, Interrupt};
-use emb::Error;
 use embedded_hal::delay::DelayNs;
 
 static WAKER: Mutex<Option<Waker>> = Mutex::new(None);
@@ -127,11 +127,16 @@ fn a_spawned_thread_owns_what_it_captured() {
         let (sender, receiver) = std::sync::mpsc::channel();
         for round in 0..2_u128 {
             let sender = sender.clone();
-            WORKER.spawn(&STACK, move |_| sender.send(round).unwrap()).unwrap();
+            WORKER
+                .spawn(&STACK, move |_| sender.send(round).unwrap())
+                .unwrap();
             WORKER.join(cx, Forever).unwrap();
         }
         drop(sender);
         assert_eq!(Vec::from_iter(receiver.try_iter()), [0, 1]);
-        assert_eq!(receiver.try_recv(), Err(std::sync::mpsc::TryRecvError::Disconnected));
+        assert_eq!(
+            receiver.try_recv(),
+            Err(std::sync::mpsc::TryRecvError::Disconnected)
+        );
     });
 }

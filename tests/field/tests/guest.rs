@@ -19,7 +19,10 @@ fn a_published_async_driver_runs_from_a_thread_that_sleeps_between_interrupts() 
     let image = guest("eeprom").build().unwrap();
     let drive = format!("if=none,id=rom,format=raw,file={}", chip.display());
     let device = "at24c-eeprom,bus=i2c,address=0x50,rom-size=4096,drive=rom";
-    let run = Run::on(Qemu::new(&image).args(["-drive", &drive, "-device", device]), &image);
+    let run = Run::on(
+        Qemu::new(&image).args(["-drive", &drive, "-device", device]),
+        &image,
+    );
     contents.copy_within(..8, 256);
     assert!(std::fs::read(&chip).unwrap() == contents);
 
@@ -35,14 +38,23 @@ fn a_published_async_driver_runs_from_a_thread_that_sleeps_between_interrupts() 
             _ => return None,
         })
     });
-    assert_eq!(steps.collect::<String>(), "sleeps interrupt wakes ".repeat(BYTES_ON_THE_BUS));
+    assert_eq!(
+        steps.collect::<String>(),
+        "sleeps interrupt wakes ".repeat(BYTES_ON_THE_BUS)
+    );
 
     let mut who = Who::default();
     let session = run.decode(&trace, &mut who);
     let report = serde_json::to_value(who.report(session.model())).unwrap();
-    assert_eq!((&report[0]["thread"], &report[0]["name"]), (&"eeprom::STORAGE".into(), &"K_WAKER".into()));
+    assert_eq!(
+        (&report[0]["thread"], &report[0]["name"]),
+        (&"eeprom::STORAGE".into(), &"K_WAKER".into())
+    );
     let setter = &report[0]["setters"][0];
-    assert_eq!((&setter["context"], &setter["count"]), (&"TIMER0".into(), &BYTES_ON_THE_BUS.into()));
+    assert_eq!(
+        (&setter["context"], &setter["count"]),
+        (&"TIMER0".into(), &BYTES_ON_THE_BUS.into())
+    );
 }
 
 #[test]
@@ -59,7 +71,10 @@ fn why_names_a_traced_critical_section() {
 #[test]
 fn the_application_keeps_its_own_handlers() {
     let run = Run::of(&guest("own-handlers"), &["panic"]);
-    assert_eq!(run.outcome.output, "own panic handler: out of paper\nown HardFault handler\n");
+    assert_eq!(
+        run.outcome.output,
+        "own panic handler: out of paper\nown HardFault handler\n"
+    );
     let crash = run.crash();
     assert_eq!((crash.cause, &crash.site), ("panic", &line("out of paper")));
 
@@ -70,7 +85,11 @@ fn the_application_keeps_its_own_handlers() {
     let run = Run::of(&guest("own-handlers"), &["blocking"]);
     let site = line("critical_section::with").unwrap();
     let told = format!("own panic handler: kernel fault: api_context at {site}:");
-    assert!(run.outcome.output.starts_with(&told), "{}", run.outcome.output);
+    assert!(
+        run.outcome.output.starts_with(&told),
+        "{}",
+        run.outcome.output
+    );
     assert_eq!(run.crash().cause, "api_context");
 }
 
@@ -80,7 +99,9 @@ fn time_stays_right_across_sleep_and_no_delay_is_short() {
     let output = &run.outcome.output;
     println!("{output}");
     let rows = |name: &'static str| {
-        let rows = output.lines().filter_map(move |line| line.strip_prefix(name));
+        let rows = output
+            .lines()
+            .filter_map(move |line| line.strip_prefix(name));
         rows.map(|row| Vec::from_iter(row.split(' ').map(|number| number.parse::<u32>().unwrap())))
     };
     let only = |name| rows(name).next().unwrap()[0];

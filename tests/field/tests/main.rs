@@ -1,5 +1,6 @@
 //! The kernel in the field: when it fails, and among other people's code.
 
+mod boards;
 mod faults;
 mod futures;
 mod guest;

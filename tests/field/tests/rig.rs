@@ -67,7 +67,9 @@ impl Run {
 
     /// The events in that record.
     pub fn last_events(&self) -> Vec<Value> {
-        self.events(&events_before(&Record::parse(&self.record_bytes()).unwrap()))
+        self.events(&events_before(
+            &Record::parse(&self.record_bytes()).unwrap(),
+        ))
     }
 
     pub fn events(&self, stream: &[u8]) -> Vec<Value> {

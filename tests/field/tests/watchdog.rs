@@ -34,7 +34,10 @@ fn run(period: Duration, slow: Option<fn(&Context)>) -> (Option<FaultKind>, u64)
     let feed = || LAST_FEED.set((Instant::now() - Instant::BOOT).as_millis());
     watchdog::start(&WATCHES, period, feed).unwrap();
     assert_eq!(watchdog::start(&[], period, feed), Err(Error::Exists));
-    (sim.run_for(1.secs()).err().map(|fault| fault.kind), LAST_FEED.get())
+    (
+        sim.run_for(1.secs()).err().map(|fault| fault.kind),
+        LAST_FEED.get(),
+    )
 }
 
 fn check_in_after(cx: &Context, millis: &[u32]) {
@@ -49,14 +52,20 @@ fn the_hardware_is_fed_only_while_every_thread_checks_in() {
     let healthy = |cx: &Context| check_in_after(cx, &[99; 20]);
     assert_eq!(run(5.millis(), Some(healthy)), (None, 1000));
     let stops = |cx: &Context| check_in_after(cx, &[99, 99]);
-    assert_eq!(run(5.millis(), Some(stops)), (Some(FaultKind::Watchdog), 295));
+    assert_eq!(
+        run(5.millis(), Some(stops)),
+        (Some(FaultKind::Watchdog), 295)
+    );
     assert_eq!(run(5.millis(), None), (Some(FaultKind::Watchdog), 100));
 }
 
 #[test]
 fn a_late_check_in_between_two_checks_is_a_fault() {
     let late = |cx: &Context| check_in_after(cx, &[101, 99, 99, 99, 99, 99]);
-    assert_eq!(run(500.millis(), Some(late)), (Some(FaultKind::Watchdog), 0));
+    assert_eq!(
+        run(500.millis(), Some(late)),
+        (Some(FaultKind::Watchdog), 0)
+    );
 }
 
 #[test]
@@ -65,7 +74,10 @@ fn a_paused_watch_resumes_at_its_next_check_in() {
         SLOW_ALIVE.pause();
         check_in_after(cx, &[502]);
     };
-    assert_eq!(run(5.millis(), Some(pauses)), (Some(FaultKind::Watchdog), 600));
+    assert_eq!(
+        run(5.millis(), Some(pauses)),
+        (Some(FaultKind::Watchdog), 600)
+    );
 }
 
 #[test]

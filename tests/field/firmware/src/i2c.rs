@@ -30,7 +30,9 @@ pub fn on_interrupt() {
         let mut transfer = TRANSFER.borrow_ref_mut(token);
         if let Transfer::Wanted { bits, waker } = &mut *transfer {
             let (sent, waker) = (*bits, waker.take());
-            let bits = (0..9).rev().fold(0, |seen, bit| seen << 1 | clock(sent >> bit & 1));
+            let bits = (0..9)
+                .rev()
+                .fold(0, |seen, bit| seen << 1 | clock(sent >> bit & 1));
             *transfer = Transfer::Done { bits };
             waker.into_iter().for_each(Waker::wake);
         }
@@ -97,7 +99,11 @@ impl ErrorType for Bus {
 }
 
 impl I2c for Bus {
-    async fn transaction(&mut self, address: u8, operations: &mut [Operation<'_>]) -> Result<(), ErrorKind> {
+    async fn transaction(
+        &mut self,
+        address: u8,
+        operations: &mut [Operation<'_>],
+    ) -> Result<(), ErrorKind> {
         let mut result = Ok(());
         for operation in operations {
             if result.is_ok() {

@@ -43,7 +43,11 @@ fn TIMER0() {
 
 #[inline(never)]
 fn recurse(depth: u32) -> u32 {
-    if black_box(true) { black_box(recurse(depth + 1)) } else { depth }
+    if black_box(true) {
+        black_box(recurse(depth + 1))
+    } else {
+        depth
+    }
 }
 
 #[cortex_m_rt::interrupt]

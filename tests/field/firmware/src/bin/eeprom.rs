@@ -25,8 +25,12 @@ fn main() -> ! {
     let mut eeprom = At24Cx::new(i2c::Bus, Address(0, 0), 12, embassy_time::Delay);
     let copy = move |cx: &Context| {
         let mut bytes = [0; 8];
-        cx.block_on(eeprom.read(0, &mut bytes), 1.secs()).unwrap().unwrap();
-        cx.block_on(eeprom.write(256, &bytes), 1.secs()).unwrap().unwrap();
+        cx.block_on(eeprom.read(0, &mut bytes), 1.secs())
+            .unwrap()
+            .unwrap();
+        cx.block_on(eeprom.write(256, &bytes), 1.secs())
+            .unwrap()
+            .unwrap();
         save_trace(cx);
         exit(0);
     };

@@ -41,7 +41,10 @@ unsafe fn HardFault(frame: &ExceptionFrame) -> ! {
 
 fn app(cx: &Context) {
     cx.sleep(10.millis()).unwrap();
-    assert_eq!(u64::from(MILLIS.load(Relaxed)), (Instant::now() - Instant::BOOT).as_millis());
+    assert_eq!(
+        u64::from(MILLIS.load(Relaxed)),
+        (Instant::now() - Instant::BOOT).as_millis()
+    );
     if argument("panic") {
         panic!("out of paper");
     } else if argument("hard-fault") {

@@ -63,14 +63,20 @@ fn app(cx: &Context) {
     let due = Instant::now() + 10.secs();
     let micros = timed(|| cx.sleep_until(due).unwrap());
     let (naps, deadline) = critical_section::with(|token| NAPS.borrow(token).get());
-    println!("sleep {micros}\nnaps {naps}\nlast deadline is due {}", deadline == due);
+    println!(
+        "sleep {micros}\nnaps {naps}\nlast deadline is due {}",
+        deadline == due
+    );
 
     for phase in 0..100 {
         cortex_m::asm::delay(phase * 7);
         let wanted = 1 + phase * 3;
         println!("delay {wanted} {}", timed(|| cx.delay().delay_us(wanted)));
     }
-    let timer = || cx.block_on(embassy_time::Timer::after_millis(2500), Forever).unwrap();
+    let timer = || {
+        cx.block_on(embassy_time::Timer::after_millis(2500), Forever)
+            .unwrap()
+    };
     println!("embassy {}", timed(timer));
     exit(0);
 }
