@@ -43,10 +43,22 @@ pub const MAX_FIELDS: usize = 14;
 /// The most words that one record takes, with its prefixes.
 pub const MAX_RECORD_WORDS: usize = 3 + (MAX_FIELDS * 5).div_ceil(4);
 
-/// The first word of a record. `delta` and `a` must fit.
+/// The first word of a record, but for its delta. `a` must fit.
 #[inline(always)]
-pub const fn header(kind: u32, delta: u32, a: u32) -> u32 {
-    kind | delta << DELTA_SHIFT | a << FIELD_BITS
+pub(crate) const fn header(kind: u32, a: u32) -> u32 {
+    kind | a << FIELD_BITS
+}
+
+/// `header` with the low bits of `delta`.
+#[inline(always)]
+pub(crate) const fn timed(header: u32, delta: u32) -> u32 {
+    header | (delta % (1 << DELTA_BITS)) << DELTA_SHIFT
+}
+
+/// The prefix that has the other bits.
+#[inline(always)]
+pub(crate) const fn time_prefix(delta: u32) -> u32 {
+    TIME | delta >> DELTA_BITS << DELTA_SHIFT
 }
 
 /// Takes one LEB128 field from the front of `bytes`; zero if there is none.

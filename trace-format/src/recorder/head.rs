@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::marker::PhantomData;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering, compiler_fence, fence};
 
@@ -11,6 +10,8 @@ use crate::checksum;
 /// Where the muted classes start in the gate, and the spent words in the budget.
 pub(super) const HIGH_HALF: u32 = 16;
 const CLOSED: u32 = 0xffff << HIGH_HALF;
+
+pub(super) static ZERO: AtomicU32 = AtomicU32::new(0);
 
 /// What one record of `words` words adds to the budget.
 pub(super) const fn cost(words: usize) -> u32 {
@@ -35,8 +36,10 @@ pub(super) struct Head<'r> {
     pub(super) gate: Cell<u32>,
     #[cfg(thumb2)]
     pub(super) operands: super::thumb2::Operands<'r>,
+    /// A word and its value. After a pause in which it has changed, an event takes the slow path.
+    pub(super) watched: Cell<&'r AtomicU32>,
+    watched_value: Cell<u32>,
     size: Cell<u32>,
-    ring: PhantomData<Cell<&'r AtomicU32>>,
 }
 
 // SAFETY: the pointers stand for shared references to atomics, which any thread may hold.
@@ -54,8 +57,9 @@ impl<'r> Head<'r> {
             gate: Cell::new(0),
             #[cfg(thumb2)]
             operands: super::thumb2::Operands::new(),
+            watched: Cell::new(&ZERO),
+            watched_value: Cell::new(0),
             size: Cell::new(0),
-            ring: PhantomData,
         }
     }
 
@@ -105,17 +109,36 @@ impl<'r> Head<'r> {
         self.budget.update(|budget| budget | CLOSED);
     }
 
-    /// Writes and counts an event of one or two words, if the budget allows it.
+    /// While events spill, `read` is the ring's read offset, so that they go back soon after a reader comes.
+    #[inline(always)]
+    pub(super) fn watch(&self, read: Option<(&'r AtomicU32, u32)>) {
+        let (word, value) = read.unwrap_or((&ZERO, 0));
+        self.watched.set(word);
+        self.watched_value.set(value);
+    }
+
+    /// Writes and counts a short event, if the budget allows it.
     #[cfg(not(thumb2))]
     #[inline(always)]
-    pub(super) fn write_event(&self, first: u32, second: Option<u32>, in_order: bool) -> bool {
-        let words = 1 + usize::from(second.is_some());
-        let Some(budget) = self.budget.get().checked_add(cost(words)) else {
+    pub(super) fn write_event(
+        &self,
+        prefix: Option<u32>,
+        first: u32,
+        second: Option<u32>,
+        in_order: bool,
+    ) -> bool {
+        if self.budget.get().checked_add(cost(3)).is_none()
+            || prefix.is_some()
+                && self.watched.get().load(Ordering::Relaxed) != self.watched_value.get()
+        {
             return false;
-        };
-        self.budget.set(budget);
-        // SAFETY: the budget had room for them.
-        unsafe { self.write_straight([first].into_iter().chain(second), in_order) };
+        }
+        let before = self.next.get();
+        let words = prefix.into_iter().chain([first]).chain(second);
+        // SAFETY: the budget has room for three words.
+        unsafe { self.write_straight(words, in_order) };
+        let words = (self.next.get().addr() - before.addr()) / 4;
+        self.budget.update(|budget| budget + cost(words));
         true
     }
 

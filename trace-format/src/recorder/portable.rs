@@ -1,7 +1,7 @@
 //! The fast path for a core without Thumb-2. Such cores have little flash, so all kinds share it.
 
 use super::{Recorder, Source};
-use crate::wire::{self, DELTA_BITS, DELTA_SHIFT, FIELD_BITS};
+use crate::wire::{self, DELTA_BITS, FIELD_BITS};
 use crate::{Event, ObjectId};
 
 impl Recorder<'_> {
@@ -41,16 +41,16 @@ impl Recorder<'_> {
             self.record_fields(source, now, kind, &[a, b, c]);
             return;
         }
-        let (head, first, second) = (&self.head, wire::header(kind, 0, a), b | c << FIELD_BITS);
+        let (head, first, second) = (&self.head, wire::header(kind, a), b | c << FIELD_BITS);
         let delta = now.wrapping_sub(head.last.get());
         let expected = match kind {
             wire::SWITCH | wire::ISR_ENTER => self.traced_exception().0,
             _ => source.exception(),
         };
         let rest = (kind >= wire::FIRST_TWO_WORD_KIND).then_some(second);
+        let prefix = (delta >> DELTA_BITS != 0).then(|| wire::time_prefix(delta));
         if head.gate.get() != expected
-            || delta >> DELTA_BITS != 0
-            || !head.write_event(first | delta << DELTA_SHIFT, rest, S::STORES_IN_ORDER)
+            || !head.write_event(prefix, wire::timed(first, delta), rest, S::STORES_IN_ORDER)
         {
             return self.record_unusual(source, now, first, second);
         }

@@ -41,7 +41,7 @@ impl Recorder<'_> {
     ) -> bool {
         let mut buffer = packed::Buffer::uninit();
         let body = packed::pack(fields, &mut buffer);
-        let header = wire::header(wire::LONG, 0, kind | (body.len() as u32) << 8);
+        let header = wire::header(wire::LONG, kind | (body.len() as u32) << 8);
         self.append(
             source,
             now,
@@ -85,7 +85,7 @@ impl Recorder<'_> {
         // After a pause a reader may have come, and a state record must not go to the spill ring.
         let is_prompt = counted && now.wrapping_sub(head.last.get()) >> DELTA_BITS == 0;
         let room = match head.room() {
-            room if cfg!(thumb2) && is_prompt && room >= bytes => Some(room),
+            room if is_prompt && room >= bytes => Some(room),
             _ => self.make_room(source, now, bytes, counted),
         };
         if let wire::ISR_ENTER | wire::ISR_EXIT = kind {
@@ -103,12 +103,12 @@ impl Recorder<'_> {
             room -= 4;
         };
         if delta >> DELTA_BITS != 0 {
-            prefix(wire::TIME | delta >> DELTA_BITS << DELTA_SHIFT);
+            prefix(wire::time_prefix(delta));
         }
         if counted && kind > wire::LAST_CONTEXT_KIND && !is_traced {
             prefix(wire::EXCEPTION | source.exception() << DELTA_SHIFT);
         }
-        let header = header | (delta % (1 << DELTA_BITS)) << DELTA_SHIFT;
+        let header = wire::timed(header, delta);
         if let (true, &[second]) = (cfg!(thumb2), body) {
             head.write_array([header, second], S::STORES_IN_ORDER);
         } else {

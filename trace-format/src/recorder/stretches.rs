@@ -260,8 +260,8 @@ impl<'r> Recorder<'r> {
             Output::Ring | Output::Sealed => FRAME_BYTES + bytes,
             Output::Spill | Output::SpillSealed => size / 2,
         };
-        #[cfg(thumb2)]
-        (self.head.operands).watch(ring.filter(|_| free < needed).map(|ring| (ring.read, read)));
+        self.head
+            .watch(ring.filter(|_| free < needed).map(|ring| (ring.read, read)));
         let ring = ring.filter(|_| free >= needed);
         if ring.is_none() {
             stretch.gap.set(true);

@@ -8,7 +8,7 @@ use core::cell::Cell;
 use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::head::{HIGH_HALF, Head, cost};
+use super::head::{HIGH_HALF, Head, ZERO, cost};
 use super::{CLASS_OF, IMPLIES_SWITCH, Recorder, Source};
 use crate::stretch::{CHECKSUM_FACTOR, CHECKSUM_SHIFT};
 use crate::wire::{self, FIELD_BITS};
@@ -20,31 +20,16 @@ pub(super) struct Operands<'r> {
     factor: u32,
     cost_of_two_words: u32,
     pub(super) counter: Cell<&'r AtomicU32>,
-    /// A word and its value. After a pause in which it has changed, an event takes the slow path.
-    watched: Cell<&'r AtomicU32>,
-    watched_value: Cell<u32>,
     /// The fields of a long record. As arguments they would give every caller a stack frame.
     parked: Cell<[u32; 4]>,
 }
 
-static ZERO: AtomicU32 = AtomicU32::new(0);
-
-impl<'r> Operands<'r> {
-    /// While events spill, `read` is the ring's read offset: they go back soon after a reader comes.
-    #[inline(always)]
-    pub(super) fn watch(&self, read: Option<(&'r AtomicU32, u32)>) {
-        let (word, value) = read.unwrap_or((&ZERO, 0));
-        self.watched.set(word);
-        self.watched_value.set(value);
-    }
-
+impl Operands<'_> {
     pub(super) const fn new() -> Self {
         Self {
             factor: CHECKSUM_FACTOR,
             cost_of_two_words: cost(2),
             counter: Cell::new(&ZERO),
-            watched: Cell::new(&ZERO),
-            watched_value: Cell::new(0),
             parked: Cell::new([0; 4]),
         }
     }
@@ -73,7 +58,9 @@ impl Recorder<'_> {
         let [a, b, c, d] = fields;
         let is_long = match event.first_kind() {
             ..wire::FIRST_TWO_WORD_KIND => a >> FIELD_BITS != 0,
-            wire::FIRST_TWO_WORD_KIND..wire::TIME => d != 0 || a | b | c >= 1 << FIELD_BITS,
+            wire::FIRST_TWO_WORD_KIND..wire::TIME => {
+                d != 0 || in_scratch(in_scratch(a | b) | c) >= 1 << FIELD_BITS
+            }
             _ => true,
         };
         if is_long {
@@ -81,7 +68,7 @@ impl Recorder<'_> {
             self.head.operands.parked.set(fields);
             return self.record_parked(source, now.unwrap_or_else(|| source.counter()), kind);
         }
-        let (first, unused) = (wire::header(kind, 0, a), MaybeUninit::uninit());
+        let (first, unused) = (wire::header(kind, a), MaybeUninit::uninit());
         match *event {
             Event::Switch { .. } => self.call::<S, 1, { role::SWITCH }>(source, now, first, unused),
             Event::IsrEnter { .. } => {
@@ -116,8 +103,8 @@ impl Recorder<'_> {
             ($reads_counter:literal, $now:expr) => {
                 // SAFETY: these are the registers that `write` takes, and all that it or the slow path changes.
                 unsafe {
-                    asm!("bl {}", sym write::<S, WORDS, ROLE, $reads_counter>, in("r12") self,
-                        inout("r0") first => _, inout("r1") second => _, inout("r2") $now => _, out("r3") _, out("lr") _,
+                    asm!("bl {}", sym write::<S, WORDS, ROLE, $reads_counter>, in("r4") self,
+                        inout("r0") first => _, inout("r1") second => _, inout("r2") $now => _, out("r3") _, out("r12") _, out("lr") _,
                         out("d0") _, out("d1") _, out("d2") _, out("d3") _, out("d4") _, out("d5") _, out("d6") _, out("d7") _)
                 }
             };
@@ -140,7 +127,7 @@ impl Recorder<'_> {
             core::hint::cold_path();
             return self.record_now(source, Event::IsrExit { resumed: thread });
         }
-        let first = wire::header(wire::ISR_EXIT, 0, thread.0);
+        let first = wire::header(wire::ISR_EXIT, thread.0);
         self.call::<S, 1, { role::EXIT }>(source, None, first, MaybeUninit::new(0));
     }
 
@@ -154,6 +141,14 @@ impl Recorder<'_> {
             &fields[..3 + usize::from(fields[3] != 0)],
         );
     }
+}
+
+/// Keeps `value` in r12. The compiler would rather save one more register for it.
+#[inline(always)]
+fn in_scratch(mut value: u32) -> u32 {
+    // SAFETY: no instruction runs.
+    unsafe { asm!("", inout("r12") value, options(pure, nomem, nostack, preserves_flags)) };
+    value
 }
 
 /// The source of the call that is under way, which the assembly has no register for.
@@ -181,7 +176,8 @@ extern "C" fn renew<S: Source>(_: u32, _: u32, now: u32, recorder: &Recorder<'_>
 }
 
 /// Takes the first word in r0, the second in r1, the counter in r2 unless it reads that itself, and
-/// the recorder in r12. That is kept, which spares callers from building its address again.
+/// the recorder in r4. That is kept, which spares callers from building its address again.
+/// A linker's veneer may change r12 on the way.
 // SAFETY: it stores into the ring only what `Head`'s budget allows, and only `Recorder::call` calls it.
 #[unsafe(naked)]
 unsafe extern "C" fn write<
@@ -194,14 +190,14 @@ unsafe extern "C" fn write<
         ".arch armv7-m",
         ".cfi_sections .debug_frame",
         ".cfi_startproc",
-        "push {{r4-r12, lr}}",
-        ".cfi_def_cfa_offset 40",
-        ".irp register, 4, 5, 6, 7, 8, 9, 10, 11, 12",
-        ".cfi_offset \\register, 4 * \\register - 56",
+        "push {{r5-r11, lr}}",
+        ".cfi_def_cfa_offset 32",
+        ".irp register, 5, 6, 7, 8, 9, 10, 11",
+        ".cfi_offset \\register, 4 * \\register - 52",
         ".endr",
         ".cfi_offset lr, -4",
         // last, sum, budget, next, base, published, gate, factor, cost of two words, counter
-        "ldm r12, {{r3-r11, lr}}",
+        "ldm r4, {{r3, r5-r12, lr}}",
         ".if {reads_counter}",
         "ldr r2, [lr]",
         ".endif",
@@ -210,86 +206,86 @@ unsafe extern "C" fn write<
         // lr sums up all that is unusual: another exception, a muted class, a long delta, no budget.
         ".if {raised}",
         "mrs lr, ipsr",
-        "eor lr, r9",
+        "eor lr, r10",
         ".else",
-        "lsr lr, r9, #{high_half}",
+        "lsr lr, r10, #{high_half}",
         ".endif",
         ".if {words} == 1",
-        "adds r5, #{cost_of_one_word}",
+        "adds r6, #{cost_of_one_word}",
         ".else",
-        "adds r5, r11",
+        "adds r6, r12",
         ".endif",
         "adcs lr, lr, r3, lsr #{delta_bits}",
         "bne 3f",
         "2:",
         "add r0, r0, r3, lsl #{delta_shift}",
-        "eor r4, r4, r4, lsr #{shift}",
-        "mla r4, r4, r10, r0",
+        "eor r5, r5, r5, lsr #{shift}",
+        "mla r5, r5, r11, r0",
         ".if {words} == 1",
-        "stm r6!, {{r0}}",
+        "stm r7!, {{r0}}",
         ".else",
-        "stm r6!, {{r0, r1}}",
-        "eor r4, r4, r4, lsr #{shift}",
-        "mla r4, r4, r10, r1",
+        "stm r7!, {{r0, r1}}",
+        "eor r5, r5, r5, lsr #{shift}",
+        "mla r5, r5, r11, r1",
         ".endif",
         ".if {sets_exception}",
-        "strh r1, [r12, #{gate}]",
+        "strh r1, [r4, #{gate}]",
         ".endif",
-        "stm r12, {{r2, r4, r5, r6}}",
-        "sub r6, r7",
+        "stm r4, {{r2, r5, r6, r7}}",
+        "sub r7, r8",
         ".if {in_order} == 0",
         "dmb",
         ".endif",
-        "str r6, [r8]",
-        "pop {{r4-r12, pc}}",
+        "str r7, [r9]",
+        "pop {{r5-r11, pc}}",
         // Is the delta all that is unusual?
         "3:",
         "cmp lr, r3, lsr #{delta_bits}",
         "bne 5f",
         "4:",
-        "ldrd r9, r11, [r12, #{watched}]",
-        "ldr r9, [r9]",
-        "cmp r9, r11",
+        "ldrd r10, r12, [r4, #{watched}]",
+        "ldr r10, [r10]",
+        "cmp r10, r12",
         "bne 7f",
-        "adds r5, #1 << {high_half}",
+        "adds r6, #1 << {high_half}",
         "bcs 7f",
         "lsl lr, lr, #{delta_shift}",
         "add lr, #{time}",
-        "str lr, [r6], #4",
-        "eor r4, r4, r4, lsr #{shift}",
-        "mla r4, r4, r10, lr",
+        "str lr, [r7], #4",
+        "eor r5, r5, r5, lsr #{shift}",
+        "mla r5, r5, r11, lr",
         "ubfx r3, r3, #0, #{delta_bits}",
         "b 2b",
         // Or the budget, whose top bit is clear only once it has overflowed?
         "5:",
         "cmp lr, #1",
         "it eq",
-        "lsrseq lr, r5, #31",
+        "lsrseq lr, r6, #31",
         "beq 10f",
         // Does nobody want the classes changed, and is this one muted?
-        "ldrd r5, lr, [r12, #{requests}]",
-        "cmp r5, lr",
+        "ldrd r6, lr, [r4, #{requests}]",
+        "cmp r6, lr",
         "bne 7f",
-        "lsrs lr, r9, #{high_half}",
+        "lsrs lr, r10, #{high_half}",
         "beq 9f",
-        "and r5, r0, #{kind_mask}",
+        "and r6, r0, #{kind_mask}",
         "ldr lr, ={class_of}",
-        "ldrb r5, [lr, r5]",
-        "tst r5, r9, lsr #{high_half}",
+        "ldrb r6, [lr, r6]",
+        "tst r6, r10, lsr #{high_half}",
         "bne 6f",
         // This event's class is on.
         "9:",
         ".if {raised}",
         "mrs lr, ipsr",
-        "uxth r9, r9",
-        "cmp lr, r9",
+        "uxth r10, r10",
+        "cmp lr, r10",
         "bne 7f",
         ".endif",
-        "ldr r5, [r12, #{budget}]",
+        "ldr r6, [r4, #{budget}]",
         ".if {words} == 1",
-        "adds r5, #{cost_of_one_word}",
+        "adds r6, #{cost_of_one_word}",
         ".else",
-        "adds r5, r11",
+        "adds r6, r12",
         ".endif",
         "bcs 10f",
         "lsrs lr, r3, #{delta_bits}",
@@ -297,22 +293,22 @@ unsafe extern "C" fn write<
         "b 4b",
         // The budget is spent. With a new one, start again.
         "10:",
-        "push {{r0-r2, r12}}",
+        "push {{r0-r3}}",
         ".cfi_adjust_cfa_offset 16",
-        "mov r3, r12",
+        "mov r3, r4",
         "bl {renew}",
         "cmp r0, #0",
-        "pop {{r0-r2, r12}}",
+        "pop {{r0-r3}}",
         ".cfi_adjust_cfa_offset -16",
         "beq 7f",
-        "ldm r12, {{r3-r11}}",
+        "ldm r4, {{r3, r5-r12}}",
         "b 1b",
         // It is off, but a switch that it implies must still be recorded.
         "6:",
         ".if {sets_exception}",
         "cmp r0, #{first_object} << {high_half}",
         ".else",
-        "cmp r5, #{implies_switch}",
+        "cmp r6, #{implies_switch}",
         ".endif",
         "bcc 8f",
         "bfc r0, #0, #{delta_shift}",
@@ -320,10 +316,10 @@ unsafe extern "C" fn write<
         "bl {write_switch}",
         "b 8f",
         "7:",
-        "mov r3, r12",
+        "mov r3, r4",
         "bl {slowly}",
         "8:",
-        "pop {{r4-r12, pc}}",
+        "pop {{r5-r11, pc}}",
         ".ltorg",
         ".cfi_endproc",
         words = const WORDS,
@@ -342,7 +338,7 @@ unsafe extern "C" fn write<
         implies_switch = const IMPLIES_SWITCH,
         gate = const offset_of!(Head<'_>, gate),
         budget = const offset_of!(Head<'_>, budget),
-        watched = const offset_of!(Head<'_>, operands.watched),
+        watched = const offset_of!(Head<'_>, watched),
         requests = const offset_of!(Recorder<'_>, mute_request),
         switch = const wire::SWITCH,
         write_switch = sym write::<S, 1, { role::SWITCH }, false>,

@@ -38,7 +38,7 @@ pub(crate) fn keep_in_register<T>(it: &T) -> &T {
     }
 }
 
-/// Reads the tracer's bases, one into the link register. The compiler would save one more register instead.
+/// Reads the tracer's bases, into scratch registers that the compiler avoids. It would save others instead.
 #[cfg(feature = "trace")]
 #[inline(always)]
 pub(crate) fn load_bases(tracer: &crate::trace::Tracer) -> [u32; 2] {
@@ -49,8 +49,8 @@ pub(crate) fn load_bases(tracer: &crate::trace::Tracer) -> [u32; 2] {
         let (first, second);
         // SAFETY: it reads that field of `tracer`.
         unsafe {
-            asm!("ldrd {}, lr, [{}, #{}]", lateout(reg) first, in(reg) tracer,
-                const core::mem::offset_of!(crate::trace::Tracer, bases), lateout("lr") second,
+            asm!("ldrd r12, lr, [{}, #{}]", in(reg) tracer,
+                const core::mem::offset_of!(crate::trace::Tracer, bases), lateout("r12") first, lateout("lr") second,
                 options(pure, readonly, nostack, preserves_flags));
         }
         [first, second]
