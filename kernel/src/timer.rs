@@ -9,7 +9,7 @@ use crate::callback::Callback;
 use crate::list::Link;
 use crate::lock::{Locked, Shared, locked, masked};
 use crate::time::deadline::{Deadline, Expire};
-use crate::time::{Duration, Instant, Timeout, clock};
+use crate::time::{Duration, Timeout, clock};
 use crate::trace::{self, Site, Traced};
 use crate::{Canceled, Context, Result, Work, WorkQueue, fault};
 
@@ -101,7 +101,8 @@ impl Timer {
         }
     }
 
-    /// Expires once, after a [`Duration`] or at an [`Instant`]. This replaces an earlier start.
+    /// Expires once, after a [`Duration`] or at an [`Instant`](crate::time::Instant).
+    /// This replaces an earlier start.
     #[track_caller]
     pub fn start(&'static self, when: impl Into<Timeout>) -> Result {
         let (when, site) = (when.into(), Site::caller());
@@ -202,7 +203,9 @@ impl Timer {
 }
 
 impl Expire for Timer {
-    fn expire(&'static self, lock: Locked<'_>, now: Instant) -> Option<&'static Timer> {
+    fn expire(&'static self, lock: Locked<'_>) -> Option<&'static Timer> {
+        // Callbacks and interrupts may have run since the alarm, and that is lateness too.
+        let now = clock::now(lock);
         let (state, at) = (self.state(lock), self.deadline.at(lock));
         let (queue, period) = (state.queue.get(), state.period.get());
         let mut missed = 0;

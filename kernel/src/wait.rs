@@ -323,7 +323,7 @@ impl Thread {
 }
 
 impl Expire for Thread {
-    fn expire(&'static self, lock: Locked<'_>, _now: Instant) -> Option<&'static crate::Timer> {
+    fn expire(&'static self, lock: Locked<'_>) -> Option<&'static crate::Timer> {
         self.abort_wait(lock, WakeResult::Timeout, Site::NONE);
         None
     }

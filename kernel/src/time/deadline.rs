@@ -13,7 +13,7 @@ use crate::{Timer, trace};
 /// What owns a deadline.
 pub(crate) trait Expire: Sync {
     /// The deadline has passed, and is disarmed. Returns a timer to call once the lock is released.
-    fn expire(&'static self, lock: Locked<'_>, now: Instant) -> Option<&'static Timer>;
+    fn expire(&'static self, lock: Locked<'_>) -> Option<&'static Timer>;
     /// States the owner in the trace, if it is a timer.
     #[cfg(feature = "trace")]
     fn restate(&'static self, _: Locked<'_>) {}
@@ -108,7 +108,7 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
             .get(lock)
             .owner
             .get()
-            .and_then(|owner| owner.expire(lock, now)),
+            .and_then(|owner| owner.expire(lock)),
     )
 }
 
