@@ -335,3 +335,31 @@ fn text_from_firmware_stays_text() {
     let json = embtrace(&["decode", "-", "--json"], &capture).stdout;
     assert_eq!(json_lines(json.as_bytes()).len(), 19);
 }
+
+#[test]
+fn a_long_run_shows_progress_on_a_terminal_and_clears_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let in_directory = |program: &str, arguments: &[&str]| {
+        let mut command = std::process::Command::new(program);
+        let output = command.args(arguments).current_dir(&directory).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let tmux = |arguments: &[&str]| in_directory("tmux", &[&["-S", "socket"], arguments].concat());
+    in_directory("mkfifo", &["capture", "end"]);
+    let line = format!("'{}' who capture; cat end", env!("CARGO_BIN_EXE_embtrace"));
+    tmux(&["-f", "/dev/null", "new-session", "-d", &line]);
+
+    let open = |name| std::fs::File::create(directory.path().join(name)).unwrap();
+    let (mut capture, mut script) = (open("capture"), Script::new());
+    let screen_with =
+        |text| Some(tmux(&["capture-pane", "-p"])).filter(|s: &String| s.contains(text));
+    let bar = emb_board::wait_for("the progress bar", || {
+        capture.write_all(&script.frame(10).seal().bytes())?;
+        Ok(screen_with("B read"))
+    });
+    drop(capture);
+    let answer = emb_board::wait_for("the answer", || Ok(screen_with("Consumed by")));
+    tmux(&["kill-server"]);
+    bar.unwrap();
+    assert!(!answer.unwrap().contains("B read"));
+}

@@ -18,7 +18,7 @@ use emb_decoder::snapshot::Snapshot;
 use emb_decoder::stream::Framer;
 use emb_decoder::symbols::NoSymbols;
 use emb_demo::Demo;
-use emb_trace_format::Event;
+use emb_trace_format::{Event, ObjectId};
 use fastrand::Rng;
 
 use crate::support::cases;
@@ -81,8 +81,12 @@ impl Run {
         for _ in 0..100 {
             run.poll(&mut demo, 4.millis(), usize::MAX);
         }
-        demo.sim.seal_trace();
-        run.bytes.extend(demo.sim.read_trace(usize::MAX));
+        // Only an event that gets through can tell of those dropped before it.
+        for last in [false, true] {
+            emb::value!("last", last.into());
+            demo.sim.seal_trace();
+            run.bytes.extend(demo.sim.read_trace(usize::MAX));
+        }
         run.look(&demo);
         run.witness = workload::witness();
         run
@@ -94,8 +98,12 @@ impl Run {
     }
 
     fn look(&mut self, demo: &Demo) {
-        self.snapshots
-            .push((workload::now(), demo.snapshot().unwrap()));
+        let mut snapshot = demo.snapshot().unwrap();
+        if workload::IN_INTERRUPT.get() {
+            // The handler may have come between a block and its switch.
+            snapshot.current = ObjectId::NONE;
+        }
+        self.snapshots.push((workload::now(), snapshot));
         self.offsets.push(self.bytes.len());
     }
 

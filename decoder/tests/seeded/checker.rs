@@ -197,7 +197,7 @@ fn check_sample(model: &Model, sample: &Sample) {
 
 fn check_snapshot(model: &Model, truth: &Snapshot, time: u64) {
     assert!(truth.is_sound(), "{truth:?}");
-    if model.running_interrupt().is_none() && truth.current == truth.next {
+    if truth.current == truth.next {
         right_or_unknown!(
             model,
             model.running_thread().map(|t| model[t].id),

@@ -19,7 +19,7 @@ static WORK: [Work; 5] = [
     work::<4>(),
 ];
 static DELAYED: DelayedWork = DelayedWork::new(|cx| handle(id(&DELAYED), cx));
-static TIMER: Timer = Timer::in_interrupt(|| act(Who::new(id(&TIMER), CLOCK)));
+static TIMER: Timer = Timer::in_interrupt(|| interrupt_as(Who::new(id(&TIMER), CLOCK)));
 pub static SEMAPHORES: [Semaphore; 2] = [Semaphore::new(0), Semaphore::with_limit(1, 2)];
 static LOCK: Mutex<()> = Mutex::new(());
 static INTERRUPTS: [Interrupt; 3] = [
@@ -103,6 +103,7 @@ thread_local! {
     /// The usual length of a wait, in microseconds.
     static PACE: Cell<u32> = const { Cell::new(0) };
     static FILTERS: Cell<bool> = const { Cell::new(false) };
+    pub static IN_INTERRUPT: Cell<bool> = const { Cell::new(false) };
     static CALM: Cell<bool> = const { Cell::new(false) };
     /// A set has been written down with its time, so no interrupt may come before it.
     static SETTING: Cell<bool> = const { Cell::new(false) };
@@ -119,6 +120,7 @@ pub fn start(sim: &mut Sim, rng: &mut Rng, pace: u32, filters: bool) {
     PACE.set(pace);
     FILTERS.set(filters);
     CALM.set(false);
+    IN_INTERRUPT.set(false);
     SETTING.set(false);
     WITNESS.with_borrow_mut(Witness::look);
     sim.on_unmask(|| {
@@ -194,7 +196,13 @@ fn start_thread(index: usize) {
 
 fn interrupt<const INDEX: usize>() {
     let exception = ObjectId(INTERRUPTS[INDEX].exception());
-    act(Who::new(exception, exception));
+    interrupt_as(Who::new(exception, exception));
+}
+
+fn interrupt_as(who: Who) {
+    let was_nested = IN_INTERRUPT.replace(true);
+    act(who);
+    IN_INTERRUPT.set(was_nested);
 }
 
 fn handle(item: ObjectId, cx: &Context) {

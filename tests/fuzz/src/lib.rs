@@ -4,8 +4,7 @@ use std::hint::black_box;
 use std::io::Cursor;
 
 use emb_decoder::capture::Reader;
-use emb_decoder::export::{Csv, Ctf, Export, Perfetto};
-use emb_decoder::export::{Csv, Ctf, Html, Perfetto};
+use emb_decoder::export::{Csv, Ctf, Export, Html, Perfetto};
 use emb_decoder::lint::Lints;
 use emb_decoder::listing::{Format, Lines};
 use emb_decoder::stats::Stats;
@@ -16,11 +15,7 @@ use emb_trace_format::{Seal, checksum};
 
 /// Decodes `bytes` with every analysis, and asks each for its answer.
 pub fn analyse(bytes: Vec<u8>) {
-    let exports = (Csv::default(), (Ctf::default(), Perfetto::default()));
-    let listings = (
-        exports,
-        (Lines::new(Format::Text), Lines::new(Format::Json)),
-    );
+    let listings = (Lines::new(Format::Text), Lines::new(Format::Json));
     let figures = (Stats::default(), (Who::default(), StateAt::new(1000, None)));
     let mut all = (listings, (figures, (Why::default(), Lints::default())));
     let (mut html, mut exports) = (Html::default(), <(Csv, (Ctf, Perfetto))>::default());
@@ -29,7 +24,7 @@ pub fn analyse(bytes: Vec<u8>) {
         return;
     };
     let model = session.model();
-    let ((exports, (text, json)), ((stats, (who, state)), (why, lints))) = all;
+    let ((text, json), ((stats, (who, state)), (why, lints))) = all;
     let (mut csv, (mut ctf, mut perfetto)) = exports;
     csv.finish(model);
     ctf.finish(model);

@@ -1,6 +1,7 @@
 //! What the kernel produces for embtrace to read.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -11,6 +12,8 @@ use emb_decoder::capture::{Reader, Writer};
 use emb_demo::Demo;
 use object::{Object, ObjectSection};
 
+/// Simulating takes far longer than decoding, so a longer capture repeats one boot of this length.
+const BOOT_EVENTS: u64 = 5_000_000;
 const LARGE_ELF_BYTES: usize = 50_000_000;
 
 #[derive(Clone, Copy)]
@@ -40,7 +43,7 @@ impl Workload {
             let draft = path.with_extension("draft");
             let mut writer = Writer::create(&draft, demo.symbols(), true)?;
             let mut raised = 0;
-            while raised < events {
+            while raised < events.min(BOOT_EVENTS) {
                 for _ in 0..20 {
                     let inputs = demo.run_for(50.millis());
                     inputs.iter().try_for_each(|input| writer.write(input))?;
@@ -48,6 +51,11 @@ impl Workload {
                 raised = demo.snapshot()?.recorder.context("no trace")?.count;
             }
             (demo.flush().iter()).try_for_each(|input| writer.write(input))?;
+            let boot = fs::read(&draft)?;
+            let mut file = writer.into_inner();
+            for _ in 1..events.div_ceil(BOOT_EVENTS) {
+                file.write_all(&boot)?;
+            }
             fs::rename(draft, &path)?;
         }
         let session = Reader::open(&path, None)?.read_all(&mut ())?;
