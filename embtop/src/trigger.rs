@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use emb_decoder::check::{Budget, Check, Status, Tripwire, Verdict};
+use emb_decoder::check::{Budget, Check, Pass, Status, Tripwire, Verdict};
 use emb_decoder::model::Observer;
 use parking_lot::Mutex;
 
@@ -50,7 +50,7 @@ impl Trigger {
 
     /// What must follow the trace, if there are budgets.
     pub fn observer(&mut self) -> impl Observer {
-        (!self.budgets.is_empty()).then_some((&mut self.tripwire, self.check.observer()))
+        (!self.budgets.is_empty()).then_some((&mut self.tripwire, self.check.observer(Pass::Whole)))
     }
 
     pub fn verdict(&self, state: &State) -> Option<Verdict> {
