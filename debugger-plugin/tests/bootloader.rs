@@ -2,6 +2,9 @@
 //! Build A has panic-probe and flip-link, and its vector table is not at zero.
 
 use emb_board::{Firmware, PATIENCE, Qemu, repository};
+use object::LittleEndian;
+use object::elf::PT_LOAD;
+use object::read::elf::{ElfFile32, ProgramHeader};
 use serde_json::Value;
 
 use crate::rig::*;
@@ -11,13 +14,28 @@ const WORKSPACE: &str = "tests/field/firmware";
 /// What `embdbg` makes of the upload, given only a directory with both builds.
 fn explained(case: &str) -> Value {
     let build = |binary| Firmware::new(binary).workspace(WORKSPACE).build().unwrap();
-    let releases = tempfile::tempdir().unwrap();
+    let [releases, flash] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let mut qemu =
         Qemu::new(&build("bootloader")).args(["-semihosting-config", &format!("arg={case}")]);
     for binary in ["build-a", "build-b"] {
         let elf = releases.path().join(binary);
         std::fs::copy(build(binary).elf, &elf).unwrap();
-        qemu = qemu.args(["-device", &format!("loader,file={}", elf.display())]);
+        // QEMU refuses two ELFs that share RAM, so it gets only what would be flashed.
+        let bytes = std::fs::read(&elf).unwrap();
+        let file = ElfFile32::<LittleEndian>::parse(&*bytes).unwrap();
+        for segment in file.elf_program_headers() {
+            let address = segment.p_paddr(LittleEndian);
+            let data = segment.data(LittleEndian, &*bytes).unwrap();
+            if segment.p_type(LittleEndian) == PT_LOAD && !data.is_empty() {
+                let piece = flash.path().join(address.to_string());
+                std::fs::write(&piece, data).unwrap();
+                let loader = format!(
+                    "loader,force-raw=on,addr={address},file={}",
+                    piece.display()
+                );
+                qemu = qemu.args(["-device", &loader]);
+            }
+        }
     }
     let outcome = qemu.run(PATIENCE).unwrap();
     assert_eq!(outcome.code, 0, "{}", outcome.output);

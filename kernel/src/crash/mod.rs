@@ -40,7 +40,7 @@ pub fn describe_boot(firmware_version: u32, reset_reason: u32) {
 }
 
 /// Writes a record of this moment, with `message`, and returns. Any context may call this.
-/// Interrupts are masked meanwhile, for about 15 instructions a byte of the record.
+/// Interrupts are masked while the whole record is written.
 ///
 /// # Errors
 /// [`Error::Exists`](crate::Error::Exists) if there is a record that has not been cleared.

@@ -6,7 +6,7 @@ use core::hint::black_box;
 
 use cortex_m::peripheral::SCB;
 use emb::prelude::*;
-use emb_field_firmware::{HZ, argument, interrupt};
+use emb_field_firmware::{HZ, Register, argument, interrupt};
 use panic_probe as _;
 
 emb::systick!(HZ);
@@ -52,6 +52,11 @@ fn recurse(depth: u32) -> u32 {
 
 #[cortex_m_rt::interrupt]
 fn TIMER1() {
+    // A chip faults below its RAM. QEMU ignores writes there, so the MPU forbids the 64 KiB before it.
+    Register(0xe000_ed9c).write(0x1fff_0000 | 1 << 4);
+    Register(0xe000_eda0).write(15 << 1 | 1);
+    Register(0xe000_ed94).write(5);
+    cortex_m::asm::isb();
     recurse(0);
 }
 
