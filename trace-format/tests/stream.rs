@@ -122,6 +122,27 @@ fn the_count_outlives_its_low_bits_while_nothing_can_be_written() {
 }
 
 #[test]
+fn the_spill_ring_gives_its_newest_stretch_however_full_that_is() {
+    // The slow path leaves some words unused, so the lengths are mixed to reach every fill.
+    for (events, every) in (1..200).flat_map(|events| (1..8).map(move |every| (events, every))) {
+        let (spill, recorder) = (Spill::<[_; 72]>::new(), Recorder::new());
+        recorder.start(THREAD, Identity::default(), &spill);
+        for now in 0..events {
+            let (object, site) = (ObjectId(0x201), SiteId(9));
+            match now % every {
+                0 => recorder.record(THREAD, now, Event::Switch { thread: object }),
+                _ => recorder.record(THREAD, now, Event::Unbind { object, site }),
+            }
+        }
+        recorder.seal(events);
+        let [newer, _] = (&spill as &Spill).halves(spill.write.load(Relaxed));
+        let words: Vec<u32> = newer.iter().map(|word| word.load(Relaxed)).collect();
+        let (&sum, rest) = words.split_last().expect("the newer half has a stretch");
+        assert_eq!(sum, documented_checksum(rest.iter().copied()));
+    }
+}
+
+#[test]
 fn no_two_flipped_bits_or_swapped_words_keep_the_checksum() {
     let words: Vec<u32> = (0..12).map(|index| 0x0201_0011 + (index << 6)).collect();
     let sum = |words: &[u32]| {

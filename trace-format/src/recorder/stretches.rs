@@ -286,7 +286,9 @@ impl<'r> Recorder<'r> {
             )
         } else {
             stretch.output.set(Output::SpillSealed);
-            if stretch.frozen.get() || half < FRAME_BYTES + bytes {
+            // A stretch that filled the second half would wrap the offset to zero, which means empty.
+            free = half.saturating_sub(4);
+            if stretch.frozen.get() || free < FRAME_BYTES + bytes {
                 return None;
             }
             let in_first_half = (1..=half).contains(&spill.write.load(Ordering::Relaxed));
@@ -295,8 +297,7 @@ impl<'r> Recorder<'r> {
                 &spill.write,
                 if in_first_half { half } else { 0 },
             );
-            free = half;
-            (Output::Spill, half)
+            (Output::Spill, free)
         };
         let capacity = longest.min(MAX_STRETCH_WORDS as u32 * 4);
         stretch.end.set(self.head.offset() + capacity - SEAL_BYTES);
