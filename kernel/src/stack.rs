@@ -12,7 +12,7 @@ use crate::list::{Link, is};
 use crate::lock::{Locked, Shared};
 
 /// A stack of `BYTES` bytes. It belongs to the thread that starts on it, until that has terminated
-/// and is joined or detached.
+/// and is joined, detached or started on another.
 ///
 /// Interrupt handlers have a stack of their own, so this holds only the thread's calls and one set
 /// of saved registers: 68 bytes, or 204 for a thread that uses floating point.
@@ -69,11 +69,12 @@ impl Unclaimed {
     /// Gives the memory to `thread`, which is not running, unless another thread has it.
     pub(crate) fn claim(self, lock: Locked<'_>, thread: &'static Thread) -> Option<Region> {
         let owner = self.owner.get(lock);
-        owner.update(|owner| {
-            owner
-                .filter(|owner| !owner.is_reaped(lock))
-                .or(Some(thread))
-        });
+        let still_has_it = |owner: &&'static Thread| {
+            let state = owner.state(lock);
+            let is_here = state.starting.get() || state.stack.get().bottom == self.region.bottom;
+            is_here && !owner.is_reaped(lock)
+        };
+        owner.update(|owner| owner.filter(still_has_it).or(Some(thread)));
         is(owner.get(), thread).then_some(self.region)
     }
 }

@@ -14,6 +14,7 @@ cases![
     a_suspended_waiter_keeps_its_deadline,
     join,
     a_stack_is_free_once_its_thread_is_joined,
+    a_stack_is_free_once_its_thread_has_another,
     detach,
     cancel_ends_every_kind_of_wait,
     cancel_waits_for_a_blocking_call,
@@ -143,6 +144,16 @@ fn a_stack_is_free_once_its_thread_is_joined(cx: &Context) {
     });
     SEM.give().unwrap();
     noted("ab");
+}
+
+fn a_stack_is_free_once_its_thread_has_another(cx: &Context) {
+    B.set_priority(Priority::new(2)).unwrap();
+    spawn(&A, 2, sign);
+    A.join(cx, Forever).unwrap();
+    A.start(&STACKS[2], take_and_sign).unwrap();
+    B.start(&STACKS[0], sign).unwrap();
+    SEM.give().unwrap();
+    noted("aba");
 }
 
 fn detach(cx: &Context) {
