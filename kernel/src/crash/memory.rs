@@ -9,7 +9,7 @@ use emb_trace_format::crash::{Record, Writer};
 use emb_trace_format::reader::Word;
 
 use crate::lock::{Locked, Shared, masked};
-use crate::{Error, Result, config};
+use crate::{Error, Result, config, port};
 
 /// No record of this build is longer.
 pub const MAX_BYTES: usize = config::CRASH_BYTES + TRACE_BYTES;
@@ -68,7 +68,10 @@ pub fn clear() -> Result {
     masked(|lock| {
         check_unread(lock)?;
         // SAFETY: the lock is held, and nobody is reading.
-        unsafe { words().cast::<Word>().write_volatile([0; 4]) };
+        unsafe {
+            words().cast::<Word>().write_volatile([0; 4]);
+            port::outlast_reset(words());
+        }
         Ok(())
     })
 }
@@ -94,5 +97,7 @@ pub(super) fn rewrite(lock: Locked<'_>, fill: &mut dyn FnMut(&mut Writer<'_>)) {
     if let Some(mut writer) = Writer::new(unsafe { &mut *words() }) {
         fill(&mut writer);
     }
+    // SAFETY: as above.
+    unsafe { port::outlast_reset(words()) };
     READERS.get(lock).set(readers);
 }

@@ -112,7 +112,8 @@ pub(super) fn hard_fault(frame: u32, pushed: Option<&Pushed>) {
             None => {
                 // With the lock held, the recorder may have been half-way through an event. That
                 // spoils one stretch, and must not spoil the one that tells of the fault.
-                if was_masked && kernel(lock).booted.get() && STAGE.get(lock).get() != RAISED {
+                let may_hold_lock = was_masked || cfg!(emb_ceiling);
+                if may_hold_lock && kernel(lock).booted.get() && STAGE.get(lock).get() != RAISED {
                     trace::seal(lock);
                 }
                 let kind = if overflowed {

@@ -1,6 +1,6 @@
 //! A defmt logger that never blocks. A message is published whole or dropped, and drops are reported.
 //!
-//! It masks with PRIMASK rather than the kernel's lock, since any handler may log.
+//! It masks with PRIMASK rather than the kernel's lock, since with `timestamp: off` any handler may log.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering, compiler_fence};

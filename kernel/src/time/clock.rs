@@ -15,7 +15,13 @@ use crate::trace;
 ///
 /// The alarm's interrupt handler calls [`alarm`](super::alarm). The kernel calls these functions
 /// with interrupts masked. The counter must keep counting while the core sleeps.
-pub trait Clock {
+///
+/// # Safety
+///
+/// The functions run in the middle of the kernel's updates, so they must not call the kernel.
+/// [`Self::COUNTER_ADDRESS`], if given, is an aligned word that can be read at any time.
+#[allow(unsafe_code)]
+pub unsafe trait Clock {
     /// Counts in a second.
     const HZ: u32;
     /// The counter's width, from 16 to 32.
@@ -34,7 +40,7 @@ pub trait Clock {
 
     /// Starts the counter, and enables the alarm's interrupt.
     fn start();
-    /// The counter, which counts up.
+    /// The counter, which counts up. An event that is raised before [`Self::start`] reads it too.
     fn counter() -> u32;
     /// Raises the interrupt after `counts`, which may be zero, instead of at any time set before.
     /// Early does no harm, so a clock that interrupts periodically can do nothing here.
@@ -69,6 +75,10 @@ impl Driver {
         assert!(
             C::HZ > 0 && C::BITS >= 16 && C::BITS <= 32,
             "a clock has a rate, and 16 to 32 bits"
+        );
+        assert!(
+            C::COUNTER_ADDRESS.is_none() || C::BITS == 32 || C::TRACE_COUNTER.is_some(),
+            "COUNTER_ADDRESS is for a counter of 32 bits; leave it out"
         );
         let (second, counts) = (1_000_000_000, C::HZ as u64 * TICK_NS as u64);
         let (ticks, counts) = lowest_terms(second, counts);

@@ -50,16 +50,18 @@ cfg_select! {
         }
     }
     _ => {
-        use cortex_m::peripheral::DWT;
+        use cortex_m::peripheral::{DCB, DWT};
 
         #[allow(unsafe_code)]
         fn enable() -> bool {
+            const TRACE_ENABLED: u32 = 1 << 24;
+            const COUNTS_CYCLES: u32 = 1;
+            // Stealing the peripherals would make the firmware's own `Peripherals::take` fail.
             // SAFETY: this only sets enable bits, under the lock, and nothing relies on their being clear.
-            let mut core = unsafe { cortex_m::Peripherals::steal() };
-            crate::lock::masked(|_| {
-                core.DCB.enable_trace();
+            crate::lock::masked(|_| unsafe {
+                (*DCB::PTR).demcr.modify(|bits| bits | TRACE_ENABLED);
                 DWT::unlock();
-                core.DWT.enable_cycle_counter();
+                (*DWT::PTR).ctrl.modify(|bits| bits | COUNTS_CYCLES);
             });
             DWT::has_cycle_counter() && DWT::cycle_counter_enabled()
         }

@@ -55,7 +55,8 @@ mod registers {
 use registers::*;
 
 #[cfg(not(machine = "microbit"))]
-impl Clock for BoardClock {
+// SAFETY: it touches only the board's registers, which can always be read.
+unsafe impl Clock for BoardClock {
     const HZ: u32 = HZ;
     const COUNTER_ADDRESS: Option<u32> = Some(COUNTER);
 
@@ -76,7 +77,8 @@ impl Clock for BoardClock {
 }
 
 #[cfg(machine = "microbit")]
-impl Clock for BoardClock {
+// SAFETY: it touches only the board's registers, which can always be read.
+unsafe impl Clock for BoardClock {
     const HZ: u32 = HZ;
 
     fn start() {

@@ -12,7 +12,8 @@ use embassy_nrf::pac::{RTC1 as RTC, TIMER1};
 
 pub struct Rtc1;
 
-impl emb::time::Clock for Rtc1 {
+// SAFETY: it touches only the two timers and the NVIC.
+unsafe impl emb::time::Clock for Rtc1 {
     const HZ: u32 = 32_768;
     const BITS: u32 = 24;
     const TRACE_COUNTER: Option<(u32, fn() -> u32)> = Some((1_000_000, || {

@@ -9,7 +9,8 @@ use embassy_rp::pac::TIMER;
 
 pub struct Timer;
 
-impl emb::time::Clock for Timer {
+// SAFETY: it touches only the timer and the NVIC, and the address is TIMERAWL's.
+unsafe impl emb::time::Clock for Timer {
     const HZ: u32 = 1_000_000;
     const COUNTER_ADDRESS: Option<u32> = Some(0x4005_4028);
 

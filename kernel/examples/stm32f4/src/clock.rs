@@ -9,7 +9,8 @@ use embassy_stm32::{interrupt, peripherals, rcc};
 
 pub struct Tim5;
 
-impl emb::time::Clock for Tim5 {
+// SAFETY: it touches only the chip's registers, and the address is TIM5_CNT's.
+unsafe impl emb::time::Clock for Tim5 {
     /// The internal oscillator, undivided, as `embassy_stm32::Config::default` leaves it.
     const HZ: u32 = 16_000_000;
     const COUNTER_ADDRESS: Option<u32> = Some(0x4000_0c24);

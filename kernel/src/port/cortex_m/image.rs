@@ -104,5 +104,39 @@ pub(crate) fn next_boot() -> u16 {
     // SAFETY: it is a valid word whatever it holds. The read is volatile, because it is not what the source says.
     let boot = unsafe { BOOTS.as_ptr().read_volatile() }.wrapping_add(1);
     BOOTS.store(boot, Relaxed);
+    // SAFETY: only this function uses it, and the lock is held.
+    unsafe { outlast_reset(BOOTS.as_ptr()) };
     boot as u16
+}
+
+/// Sends what was written to `place` on to the RAM, since a reset drops whatever is still on its way.
+///
+/// # Safety
+///
+/// The caller may write to `place`, and nothing else refers to it.
+#[inline(always)]
+pub(crate) unsafe fn outlast_reset<T>(place: *mut T) {
+    /// CCR, and its bit for the data cache.
+    const CONFIGURATION: *const u32 = 0xe000_ed14_usize as _;
+    const CACHES_DATA: u32 = 1 << 16;
+    /// DCCMVAC.
+    const CLEAN_LINE: *mut usize = 0xe000_ef68_usize as _;
+    const LINE_BYTES: usize = 32;
+
+    if cfg!(not(emb_mainline_extras)) {
+        return;
+    }
+    let last = place.cast::<u8>().wrapping_add(size_of::<T>() - 1);
+    // SAFETY: the byte is the caller's, and keeps its value. So does a line that is cleaned.
+    unsafe {
+        // An STM32H5 or H7 holds back a write of less than an ECC word until it gets another.
+        last.write_volatile(last.read_volatile());
+        cortex_m::asm::dsb();
+        if CONFIGURATION.read_volatile() & CACHES_DATA != 0 {
+            for line in place.addr() / LINE_BYTES..last.addr() / LINE_BYTES + 1 {
+                CLEAN_LINE.write_volatile(line * LINE_BYTES);
+            }
+            cortex_m::asm::dsb();
+        }
+    }
 }

@@ -77,13 +77,14 @@ fn become_idle<Idle: FnMut()>(mut idle: Idle) -> ! {
             "msr control, {process_stack}",
             "isb",
             "mov lr, r1",
-            "bx {entry}",
+            "bx r2",
             top = in(reg) stack.bottom.addr() + stack.bytes,
             process_stack = in(reg) 2,
-            entry = in(reg) idle_thread::<Idle> as extern "C" fn(&mut Idle) -> !,
             in("r0") &raw mut idle,
             // No caller, which ends a backtrace.
             in("r1") u32::MAX,
+            // Named, or the compiler could choose the link register.
+            in("r2") idle_thread::<Idle> as extern "C" fn(&mut Idle) -> !,
             options(noreturn),
         )
     }

@@ -126,11 +126,12 @@ pend_sv! {
 }
 
 // Touching the high registers also makes the core finish its lazy save of the low ones.
+// With branches, a core that has no FPU or has it off never meets those instructions.
 #[cfg(emb_mainline_extras)]
 pend_sv! {
-    save: [".arch armv7e-m", ".fpu fpv4-sp-d16", "tst lr, #16", "it eq", "vstmdbeq r0!, {{s16-s31}}",
+    save: [".arch armv7e-m", ".fpu fpv4-sp-d16", "tst lr, #16", "bne 5f", "vstmdb r0!, {{s16-s31}}", "5:",
         "stmdb r0!, {{r4-r11, lr}}"],
-    load: ["ldmia r0!, {{r4-r11, lr}}", "tst lr, #16", "it eq", "vldmiaeq r0!, {{s16-s31}}"]
+    load: ["ldmia r0!, {{r4-r11, lr}}", "tst lr, #16", "bne 6f", "vldmia r0!, {{s16-s31}}", "6:"]
 }
 
 extern "C" fn choose() -> &'static Thread {

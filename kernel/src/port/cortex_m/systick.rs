@@ -47,7 +47,8 @@ impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
     }
 }
 
-impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
+// SAFETY: it touches only the core's registers and its own statics.
+unsafe impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
     const HZ: u32 = HZ;
     const IS_SYSTICK: bool = true;
 

@@ -17,7 +17,8 @@ use crate::time::{Clock, Driver};
 
 struct VirtualClock;
 
-impl Clock for VirtualClock {
+// SAFETY: it touches only the simulated core, which takes no interrupt while masked.
+unsafe impl Clock for VirtualClock {
     const HZ: u32 = super::HZ;
 
     fn start() {}

@@ -30,7 +30,8 @@ const RAISED: u32 = 2;
 const TAKEN: u32 = 3;
 static PREEMPTED: AtomicBool = AtomicBool::new(false);
 
-impl Clock for Wrapping {
+// SAFETY: it wraps another clock, and the interrupt that it raises waits for the lock.
+unsafe impl Clock for Wrapping {
     const HZ: u32 = HZ;
     const BITS: u32 = if emb::config::CHECKED { 20 } else { 32 };
     const ARMING_LATENCY: u32 = HZ / 1_000_000 * LATENCY_MICROS;

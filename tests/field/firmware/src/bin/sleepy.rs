@@ -14,7 +14,8 @@ const DIVIDER: u32 = 800;
 /// Counts 31,250 times a second, and wraps about every two.
 struct SlowClock;
 
-impl emb::time::Clock for SlowClock {
+// SAFETY: it touches only the board's registers.
+unsafe impl emb::time::Clock for SlowClock {
     const HZ: u32 = HZ / DIVIDER;
     const BITS: u32 = 16;
 
