@@ -209,6 +209,17 @@ fn check_return_from_spill(recorder: &Recorder) {
     assert_eq!(event(), Output::Ring);
 }
 
+/// From RAM the recorder is out of a call's range, so the linker adds a veneer, which spoils r12.
+#[unsafe(link_section = ".data.record_from_ram")]
+#[inline(never)]
+fn record_from_ram(section: &CriticalSection) {
+    let event = Event::Switch {
+        thread: ObjectId(ObjectId::FIRST_OBJECT),
+    };
+    RECORDER.borrow(section).record_now(Core, event);
+    note(section, Some(event));
+}
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
     free(|section| {
@@ -218,6 +229,7 @@ fn main() -> ! {
         let recorder = RECORDER.borrow(section);
         recorder.start(Core, Identity::default(), &SPILL);
         recorder.attach(0, Ring::new(&RING, &WRITE, &READ).unwrap());
+        record_from_ram(section);
     });
     interrupt::UART0.enable_at(1);
     interrupt::SPI0.enable_at(2);
