@@ -9,7 +9,8 @@ use emb_trace_format::recorder::Ring;
 use super::Offsets;
 use crate::lock::{Shared, masked};
 
-static RING: Shared<Cell<Option<(&[AtomicU32], Offsets<'static>)>>> = Shared::new(Cell::new(None));
+type Attached = (&'static [AtomicU32], Offsets<'static>);
+static RING: Shared<Cell<Option<Attached>>> = Shared::new(Cell::new(None));
 
 /// The addresses of the ring, of its end and of its write offset, for the next boot.
 #[unsafe(link_section = ".uninit.emb.ring")]
