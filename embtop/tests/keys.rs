@@ -5,17 +5,9 @@ use crossterm::event::{
 };
 use emb_decoder::capture::Reader;
 use emb_decoder::why::Why;
-use embtop::Effect;
 use tempfile::TempDir;
 
 use crate::support::{Screen, is_long, mouse, plant, report};
-
-fn save(screen: &mut Screen, key: char, directory: &TempDir) -> std::path::PathBuf {
-    let Some(Effect::Save(clip)) = screen.send(&Event::Key(KeyCode::Char(key).into())) else {
-        panic!("{key} saves nothing");
-    };
-    clip.save(directory.path()).unwrap()
-}
 
 #[test]
 fn two_keys_lead_from_the_first_screen_to_the_cause() {
@@ -188,7 +180,7 @@ fn the_worst_stretch_outlives_the_history_and_saves_as_a_capture() {
     screen.press("5 L").line("frame 54 is short");
 
     let directory = TempDir::new().unwrap();
-    let path = save(screen.press("1"), 's', &directory);
+    let path = screen.press("1").save('s', &directory);
     assert!(path.ends_with("embtop-worst-plant-IO_QUEUE-1.embt"));
     let mut why = Why::default();
     let session = Reader::open(&path, None)
@@ -200,8 +192,12 @@ fn the_worst_stretch_outlives_the_history_and_saves_as_a_capture() {
     assert_eq!(worst.parts[0].name, "plant::ERASE");
     assert!(session.model().health().events < 1000);
 
-    assert!(save(&mut screen, 's', &directory).ends_with("embtop-worst-plant-IO_QUEUE-2.embt"));
-    let recent = report(&save(&mut screen, 'S', &directory));
+    assert!(
+        screen
+            .save('s', &directory)
+            .ends_with("embtop-worst-plant-IO_QUEUE-2.embt")
+    );
+    let recent = report(&screen.save('S', &directory));
     assert_eq!((recent.lost, recent.damaged_bytes), (0, 0));
     assert_eq!(recent.events, screen.state.model().health().events);
 }
@@ -212,7 +208,7 @@ fn a_worst_stretch_from_mid_trace_explains_itself() {
     screen.run(105).press("r").run(600);
     let directory = TempDir::new().unwrap();
     let mut why = Why::default();
-    let mut reader = Reader::open(&save(&mut screen, 's', &directory), None).unwrap();
+    let mut reader = Reader::open(&screen.save('s', &directory), None).unwrap();
     let session = reader.read_all(&mut why).unwrap();
     let worst = why.worst_starts(session.model(), |_| true);
     let saved = worst

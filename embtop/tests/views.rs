@@ -1,10 +1,16 @@
-//! What each view shows. `INSTA_UPDATE=always` rewrites the snapshots.
+//! What each view shows. `INSTA_UPDATE=always` rewrites the snapshots, and `EMB_RECORD_PLANT=1`
+//! the capture that they show.
 
-use emb::sim::{Level, Named, Options, log};
+use std::path::Path;
+use std::sync::Arc;
+
+use emb::sim::{Level, Named, Options, Sim, log};
 use emb::trace::Classes;
+use emb_decoder::capture::Reader;
 use emb_decoder::input::Input;
+use emb_decoder::symbols::NoSymbols;
 use emb_demo::Demo;
-use embtop::{App, Look};
+use embtop::{App, Look, State};
 use ratatui::style::Color;
 
 use crate::support::{Screen, VIEWS, is_long, plant};
@@ -20,7 +26,19 @@ fn each_view(screen: &mut Screen, look: Look, mut check: impl FnMut(&str, &mut S
 
 #[test]
 fn every_view_matches_its_snapshots() {
-    let mut screen = plant::screen();
+    // A recording of the plant, so that tuning the kernel does not change the snapshots.
+    let capture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/plant.embt");
+    if std::env::var_os("EMB_RECORD_PLANT").is_some() {
+        let directory = tempfile::TempDir::new().unwrap();
+        std::fs::copy(plant::screen().save('S', &directory), &capture).unwrap();
+    }
+    let mut reader = Reader::open(&capture, None).unwrap();
+    let mut screen = Screen::new(Demo::new(Sim::new()), "plant");
+    screen.state = State::new(Arc::new(NoSymbols), screen.state.origin.clone());
+    while let Some(piece) = reader.next_piece(256).unwrap() {
+        screen.state.feed(piece, &mut ());
+    }
+    screen.state.review();
     for (width, height) in [(80, 24), (200, 50)] {
         screen.size = (width, height);
         each_view(&mut screen, Look::default(), |name, screen| {

@@ -5,14 +5,16 @@ mod screen;
 mod tmux;
 pub mod xterm;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use emb_decoder::capture::Reader;
 use emb_decoder::stats::{Report, Stats};
+use embtop::Effect;
 use ratatui::buffer::Cell;
 use ratatui::style::Modifier;
+use tempfile::TempDir;
 
 pub use screen::{Screen, VIEWS};
 pub use tmux::Tmux;
@@ -58,6 +60,14 @@ impl Screen {
         let mut lines = screen.lines().map(squeezed);
         (lines.find(|line| line.contains(text)))
             .unwrap_or_else(|| panic!("no {text:?} in:\n{screen}"))
+    }
+
+    /// Presses `key`, and writes the capture that it asks for.
+    pub fn save(&mut self, key: char, directory: &TempDir) -> PathBuf {
+        let Some(Effect::Save(clip)) = self.send(&Event::Key(KeyCode::Char(key).into())) else {
+            panic!("{key} saves nothing");
+        };
+        clip.save(directory.path()).unwrap()
     }
 
     /// The words of the selected row.
