@@ -46,9 +46,9 @@ pub(crate) fn work_for(micros: u32) {
     let duration = Duration::from_micros(micros.into());
     #[cfg(not(target_os = "none"))]
     emb::sim::busy(duration);
-    // QEMU is run so that an instruction takes 32 ns.
+    // QEMU is run so that an instruction takes 32 ns, and a turn of this loop is two.
     #[cfg(target_os = "none")]
-    cortex_m::asm::delay((duration.as_nanos() / 32) as u32);
+    cortex_m::asm::delay((duration.as_nanos() / 64) as u32);
 }
 
 /// A count that only one context adds to, which needs no atomic addition: the Cortex-M0 has none.
