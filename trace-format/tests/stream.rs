@@ -123,18 +123,25 @@ fn the_count_outlives_its_low_bits_while_nothing_can_be_written() {
 
 #[test]
 fn the_spill_ring_gives_its_newest_stretch_however_full_that_is() {
-    // The slow path leaves some words unused, so the lengths are mixed to reach every fill.
+    let thread = ObjectId(0x201);
+    let set = Event::NotifySet {
+        target: thread,
+        bits: BitMask(1),
+        site: SiteId(9),
+        outcome: SetOutcome::Woke,
+    };
+    // With time prefixes these take two words and three, and some mix of them fills a half exactly.
     for (events, every) in (1..200).flat_map(|events| (1..8).map(move |every| (events, every))) {
         let (spill, recorder) = (Spill::<[_; 72]>::new(), Recorder::new());
         recorder.start(THREAD, Identity::default(), &spill);
-        for now in 0..events {
-            let (object, site) = (ObjectId(0x201), SiteId(9));
-            match now % every {
-                0 => recorder.record(THREAD, now, Event::Switch { thread: object }),
-                _ => recorder.record(THREAD, now, Event::Unbind { object, site }),
-            }
+        for index in 0..events {
+            let event = match index % every {
+                0 => Event::Switch { thread },
+                _ => set,
+            };
+            recorder.record(THREAD, index << 10, event);
         }
-        recorder.seal(events);
+        recorder.seal(events << 10);
         let [newer, _] = (&spill as &Spill).halves(spill.write.load(Relaxed));
         let words: Vec<u32> = newer.iter().map(|word| word.load(Relaxed)).collect();
         let (&sum, rest) = words.split_last().expect("the newer half has a stretch");
