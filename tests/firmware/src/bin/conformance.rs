@@ -145,7 +145,9 @@ fn with_float_registers(seed: u32, during: fn()) {
     unsafe {
         core::arch::asm!(
             "vldmia r0, {{s0-s31}}", "cpsie i", "isb", "vstmia r1, {{s0-s31}}",
-            in("r0") &before, in("r1") &mut after, clobber_abi("C"),
+            in("r0") &before, in("r1") &mut after,
+            out("d0") _, out("d1") _, out("d2") _, out("d3") _,
+            out("d4") _, out("d5") _, out("d6") _, out("d7") _,
             out("d8") _, out("d9") _, out("d10") _, out("d11") _,
             out("d12") _, out("d13") _, out("d14") _, out("d15") _,
         );
