@@ -20,8 +20,8 @@ const COLUMNS: &[Column] = &[
     Column::text("LAST SET BY", 14),
     Column::name("AT", 10),
     Column::figure("AGE"),
-    Column::tally("SETS").from_width(100),
-    Column::name("BOUND TO", 8).from_width(110),
+    Column::tally("SETS").only_from(100),
+    Column::name("BOUND TO", 8).only_from(110),
 ];
 const HISTORY_COLUMNS: &[Column] = &[
     Column::figure("TIME"),
@@ -184,7 +184,7 @@ fn grid(canvas: &mut Canvas<'_>, area: Rect, used: &[(ThreadIx, u32)], selected:
     let inner = canvas.pane(area, "● pending  ○ awaited  ◉ both  - clear");
     let names = (inner.width / 4).min(32);
     let each = if inner.width >= names + 3 * 32 { 3 } else { 1 };
-    let gap = |bit: u32| if bit % 4 == 0 { " " } else { "" };
+    let gap = |bit: u32| if bit.is_multiple_of(4) { " " } else { "" };
     let numbers = (0..u32::BITS)
         .step_by(4)
         .map(|bit| format!(" {bit:<0$}", 4 * each));

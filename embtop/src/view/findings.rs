@@ -15,7 +15,7 @@ const COLUMNS: &[Column] = &[
     Column::text("FINDING", 20),
     Column::name("SUBJECT", 24),
     Column::figure("TIMES"),
-    Column::text("WHAT", 10).from_width(100),
+    Column::text("WHAT", 10).only_from(100),
 ];
 const DETAIL_LINES: u16 = 12;
 

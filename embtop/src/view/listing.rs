@@ -68,7 +68,7 @@ impl Column {
         }
     }
 
-    pub const fn from_width(self, from: u16) -> Self {
+    pub const fn only_from(self, from: u16) -> Self {
         Self { from, ..self }
     }
 }

@@ -18,15 +18,15 @@ use crate::app::{Cursor, Link, Page};
 const COLUMNS: &[Column] = &[
     Column::name("ITEM", 14),
     Column::text("NOW", 7),
-    Column::tally("STARTS").from_width(70),
-    Column::average("P50").from_width(76),
+    Column::tally("STARTS").only_from(70),
+    Column::average("P50").only_from(76),
     Column::average("P99"),
     Column::tally("MAX"),
-    Column::average("RUN P50").from_width(100),
+    Column::average("RUN P50").only_from(100),
     Column::tally("RUN MAX"),
-    Column::average("CPU").from_width(90),
-    Column::tally("MERGED").from_width(110),
-    Column::tally("EXPIRY LATE").from_width(130),
+    Column::average("CPU").only_from(90),
+    Column::tally("MERGED").only_from(110),
+    Column::tally("EXPIRY LATE").only_from(130),
 ];
 const DETAIL_LINES: u16 = 9;
 

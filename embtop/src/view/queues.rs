@@ -22,16 +22,16 @@ use crate::state::{State, Window};
 const COLUMNS: &[Column] = &[
     Column::name("QUEUE", 14),
     Column::figure("LEN"),
-    Column::text("HISTORY", 64).from_width(76),
+    Column::text("HISTORY", 64).only_from(76),
     Column::name("RUNNING", 8),
     Column::figure("AGE"),
-    Column::average("P50").from_width(64),
+    Column::average("P50").only_from(64),
     Column::average("P99"),
     Column::tally("MAX"),
-    Column::figure("OLDEST").from_width(110),
-    Column::tally("MAX LEN").from_width(120),
-    Column::average("STARTS/S").from_width(130),
-    Column::average("CPU").from_width(100),
+    Column::figure("OLDEST").only_from(110),
+    Column::tally("MAX LEN").only_from(120),
+    Column::average("STARTS/S").only_from(130),
+    Column::average("CPU").only_from(100),
 ];
 const DETAIL_LINES: u16 = 8;
 

@@ -20,14 +20,14 @@ const COLUMNS: &[Column] = &[
     Column::name("THREAD", 12),
     Column::text("STATE", 9),
     Column::text("WAITS ON", 16),
-    Column::figure("FOR").from_width(90),
+    Column::figure("FOR").only_from(90),
     Column::figure("PRIO"),
     Column::average("CPU"),
     Column::figure("STACK"),
-    Column::average("RUNS/S").from_width(100),
-    Column::tally("WAKE MAX").from_width(112),
-    Column::tally("RUN MAX").from_width(124),
-    Column::name("AT", 12).from_width(150),
+    Column::average("RUNS/S").only_from(100),
+    Column::tally("WAKE MAX").only_from(112),
+    Column::tally("RUN MAX").only_from(124),
+    Column::name("AT", 12).only_from(150),
 ];
 const NEARLY_FULL_PERCENT: u64 = 90;
 
