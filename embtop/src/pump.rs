@@ -8,7 +8,7 @@ use anyhow::Result;
 use emb_debugger_plugin::server::Background;
 use emb_decoder::capture::{CaptureError, Piece, Reader, Writer};
 use emb_decoder::input::Input;
-use emb_link::Remote;
+use emb_link::{Condition, Remote};
 use parking_lot::Mutex;
 
 use crate::plain::Transcript;
@@ -142,6 +142,9 @@ impl<'a> Pump<'a> {
             (state.failure, state.origin.recording) = (Some(error.to_string()), false);
         }
         let mut state = self.state.lock();
+        if self.attached.is_none() {
+            self.progress.1 = Instant::now();
+        }
         self.attached = match &piece {
             Piece::Input(Input::Attached(link)) if link.marks_backlog && state.elapsed() == 0 => {
                 None
@@ -192,6 +195,10 @@ impl<'a> Pump<'a> {
         let mut state = self.state.lock();
         if let Source::Board(live) = &self.source {
             let status = live.status();
+            // A slow attach is no stall.
+            if status.condition == Condition::Connecting {
+                self.progress.1 = self.reviewed;
+            }
             let problem = (!status.condition.is_healthy()).then(|| status.condition.to_string());
             if (&problem, status.fullness) != (&state.origin.problem, state.origin.fullness) {
                 (state.origin.problem, state.origin.fullness) = (problem, status.fullness);
