@@ -50,8 +50,8 @@ fn assert_pending_work(crash: &Crash) {
 }
 
 fn assert_ends_in_fault(events: &[Value], kind: &str) {
-    let starts = events.iter().filter(|event| event["event"] == "work_start");
-    assert_eq!(starts.last().unwrap()["item"], "faults::FAULTY");
+    let start = events.iter().rfind(|event| event["event"] == "work_start");
+    assert_eq!(start.unwrap()["item"], "faults::FAULTY");
     let faults = Vec::from_iter(events.iter().filter(|event| event["event"] == "fault"));
     assert_eq!(faults, [events.last().unwrap()]);
     assert_eq!(faults[0]["kind"], kind);
