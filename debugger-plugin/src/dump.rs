@@ -1,7 +1,7 @@
 //! Copies of a target's RAM: our own dumps, and raw images from other tools.
 //!
-//! A dump is [`MAGIC`], the version and the header's length as little-endian 32-bit numbers, a JSON
-//! header, and then the bytes of each region that is not all zeros.
+//! A dump is [`MAGIC`], then the version, the header's length and the checksum of all that follows as
+//! little-endian 32-bit numbers, a JSON header, and the bytes of each region that is not all zeros.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -36,8 +36,6 @@ struct Header {
     /// Absent if the target ran while it was read.
     registers: Option<BTreeMap<String, u32>>,
     regions: Vec<Region>,
-    /// Of all that follows the header, a byte at a time.
-    checksum: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,17 +116,10 @@ pub fn take(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<u8>> {
                 .collect()
         }),
         regions,
-        checksum: sum(&data),
     })?;
-    let length = header.len() as u32;
-    Ok([
-        &MAGIC[..],
-        &VERSION.to_le_bytes(),
-        &length.to_le_bytes(),
-        &header,
-        &data,
-    ]
-    .concat())
+    let body = [&header[..], &data].concat();
+    let numbers = [VERSION, header.len() as u32, sum(&body)].map(u32::to_le_bytes);
+    Ok([&MAGIC, numbers.as_flattened(), &body].concat())
 }
 
 /// The clock's counter, unless it runs on beside a halted core and so says nothing of the kernel.
@@ -213,7 +204,7 @@ impl Dump {
     fn parse_header(&mut self) -> Result<()> {
         const CUT: &str = "is cut short inside its header; copy it again, or take a new dump";
         const DAMAGED: &str = "is damaged, as by a transfer in text mode; copy it again as binary";
-        let ([_, _, version, length], rest) = (self.bytes.split_first_chunk::<16>())
+        let ([_, _, version, length, stated], rest) = (self.bytes.split_first_chunk::<20>())
             .map(|(numbers, rest)| {
                 (
                     std::array::from_fn(|n| u32::from_le_bytes(numbers.as_chunks().0[n])),
@@ -248,7 +239,7 @@ impl Dump {
                 "the dump is cut short, at {have} of {offset} bytes, and cannot be checked for damage"
             ));
         } else {
-            ensure!(sum(data) == header.checksum, DAMAGED);
+            ensure!(sum(rest) == stated, DAMAGED);
         }
         self.regions.sort_by_key(|(range, _)| range.start);
         self.origin = Origin::Build(header.build_id);

@@ -139,7 +139,7 @@ fn a_bad_dump_is_refused_with_its_cause() {
         std::fs::write(&path, bytes).unwrap();
         rig.via(&["--dump", &path]).run(&["work"])
     };
-    let header = 16 + u32::from_le_bytes(whole[12..16].try_into().unwrap()) as usize;
+    let header = 20 + u32::from_le_bytes(whole[12..16].try_into().unwrap()) as usize;
     list(&[]).refuses(&["is empty"]);
     list(&whole[..5]).refuses(&["cut short"]);
     list(&whole[..header - 1]).refuses(&["cut short"]);
@@ -152,6 +152,8 @@ fn a_bad_dump_is_refused_with_its_cause() {
         |offset: usize, byte: u8| [&whole[..offset], &[byte], &whole[offset + 1..]].concat();
     list(&changed(8, 7)).refuses(&["version 7", "version 1"]);
     list(&changed(header + 100, !whole[header + 100])).refuses(&["damaged"]);
+    let digit = whole.windows(5).position(|text| text == b"\"pc\":").unwrap() + 6;
+    list(&changed(digit, whole[digit] ^ 1)).refuses(&["damaged"]);
     list(b":020000042000DA\r\n:00000001FF\r\n").refuses(&["is text", "objcopy"]);
     list(&std::fs::read(rig.elf_path()).unwrap()).refuses(&["is an ELF"]);
     list(&[0xff; 0x8000]).refuses(&["no valid kernel state", "--ram-address"]);
