@@ -152,7 +152,11 @@ fn a_bad_dump_is_refused_with_its_cause() {
         |offset: usize, byte: u8| [&whole[..offset], &[byte], &whole[offset + 1..]].concat();
     list(&changed(8, 7)).refuses(&["version 7", "version 1"]);
     list(&changed(header + 100, !whole[header + 100])).refuses(&["damaged"]);
-    let digit = whole.windows(5).position(|text| text == b"\"pc\":").unwrap() + 6;
+    let digit = whole
+        .windows(5)
+        .position(|text| text == b"\"pc\":")
+        .unwrap()
+        + 6;
     list(&changed(digit, whole[digit] ^ 1)).refuses(&["damaged"]);
     list(b":020000042000DA\r\n:00000001FF\r\n").refuses(&["is text", "objcopy"]);
     list(&std::fs::read(rig.elf_path()).unwrap()).refuses(&["is an ELF"]);

@@ -337,7 +337,10 @@ fn gdb_and_the_live_view_share_one_probe() {
     ide.ask("-target-detach");
     let health = follow_until(&|_, session| session.model().health().events > halted.events + 200);
     // A busy host may let the small ring overflow, but nothing else may cost an event.
-    assert_eq!((health.gaps, health.damaged_bytes, health.boots), (health.overflows, 0, 1));
+    assert_eq!(
+        (health.gaps, health.damaged_bytes, health.boots),
+        (health.overflows, 0, 1)
+    );
     assert!(server.next_failure().is_none());
 }
 
@@ -385,9 +388,24 @@ fn a_handler_is_a_thread_of_its_own_above_the_one_that_it_interrupted() {
     let rig = Rig::start(&stalled());
     let probe = rig.board.probe().unwrap();
     let server = rig.probe(&probe).serve();
-    let said = rig.gdb(&server.address, &["break TIMER", "continue", "info threads", "thread apply all bt", "monitor emb threads IDLE"]);
+    let said = rig.gdb(
+        &server.address,
+        &[
+            "break TIMER",
+            "continue",
+            "info threads",
+            "thread apply all bt",
+            "monitor emb threads IDLE",
+        ],
+    );
     holds(&said.output, &["\"TIMER\" hit Breakpoint 1"]);
-    holds(about(&said.output, "emb::IDLE"), &["interrupted", "idle_thread"]);
-    holds(&said.errors, &["idle_thread", "the core is in the handler of TIMER"]);
+    holds(
+        about(&said.output, "emb::IDLE"),
+        &["interrupted", "idle_thread"],
+    );
+    holds(
+        &said.errors,
+        &["idle_thread", "the core is in the handler of TIMER"],
+    );
     check_backtraces(&said);
 }

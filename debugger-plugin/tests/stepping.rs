@@ -93,7 +93,10 @@ fn check_threads(threads: &Value, in_handler: bool) {
 fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress() {
     let long = std::env::var_os("EMB_LONG").is_some();
     let is_quick = |machine| matches!(machine, Machine::Mps2An385 | Machine::Mps2An386);
-    for (firmware, _) in configurations().into_iter().filter(|(_, c)| long || is_quick(c.machine)) {
+    for (firmware, _) in configurations()
+        .into_iter()
+        .filter(|(_, c)| long || is_quick(c.machine))
+    {
         println!("{firmware:?}");
         let rig = Rig::start(&firmware);
         let submitted = rig.submitted();

@@ -68,7 +68,9 @@ fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThrea
         let mut detail = format!("priority {}, ", thread.priority);
         detail += &match (thread.wait, look.state(thread)) {
             (Some(wait), "blocked") => format!("waits {}", look.describe_wait(thread.id, &wait)),
-            (_, "running" | "ready") if thread.id == look.snapshot.current && !in_core => "interrupted".into(),
+            (_, "running" | "ready") if thread.id == look.snapshot.current && !in_core => {
+                "interrupted".into()
+            }
             (_, state) => state.into(),
         };
         let registers = match look.context(thread) {

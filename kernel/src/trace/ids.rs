@@ -53,7 +53,6 @@ pub(crate) struct Bases {
 
 impl Bases {
     /// A linker cannot shift an address, so they are worked out at boot.
-    #[cfg(feature = "trace")]
     pub(super) fn linked() -> [u32; 2] {
         use emb_trace_format::descriptor::Pointer;
         [
@@ -66,12 +65,11 @@ impl Bases {
 #[inline(always)]
 pub(super) fn bases(_lock: Locked<'_>) -> Bases {
     #[cfg(feature = "trace")]
-    return {
-        let [object, site] = port::load_bases(super::tracer(_lock));
-        Bases { object, site }
-    };
+    let [object, site] = port::load_bases(super::tracer(_lock));
+    // Without tracing, only the crash record has ids.
     #[cfg(not(feature = "trace"))]
-    Bases { object: 0, site: 0 }
+    let [object, site] = Bases::linked();
+    Bases { object, site }
 }
 
 /// Something that events can name. It is aligned to 8.
