@@ -27,8 +27,6 @@ use crate::Target;
 
 /// Bits of a channel's flags that RTT leaves unused. SEGGER's tools insist on a zero top byte.
 const MARK_BITS: u32 = 0x00FF_FF00;
-/// A busy trace ring keeps a log ring that is in no danger waiting for this many polls.
-const LOG_PATIENCE: u32 = 16;
 
 /// What one poll found.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -104,7 +102,6 @@ pub struct Reader {
     /// It is quicker to read this many unwanted bytes than to make another transfer.
     spare_bytes: u32,
     last_waiting: u32,
-    polls_since_log: u32,
 }
 
 impl Reader {
@@ -140,7 +137,6 @@ impl Reader {
             mark,
             spare_bytes: PAGE as u32,
             last_waiting: 0,
-            polls_since_log: 0,
         }))
     }
 
@@ -212,7 +208,7 @@ impl Reader {
                     Sight::Clear => self.trace.fetch(target, now, &image, self.spare_bytes)?,
                     _ => 0,
                 };
-                self.poll_log(target, &image, waiting)?;
+                self.poll_log(target, &image)?;
                 (sight, waiting)
             }
             _ if self.block.is_set_up_anew(&image, MARK_BITS, self.mark) => {
@@ -232,24 +228,15 @@ impl Reader {
         })
     }
 
-    fn poll_log(
-        &mut self,
-        target: &mut dyn Target,
-        image: &Image,
-        trace_waiting: u32,
-    ) -> Result<(), MemoryError> {
+    /// Never put off: a message that came after later events would be listed out of time order.
+    fn poll_log(&mut self, target: &mut dyn Target, image: &Image) -> Result<(), MemoryError> {
         let Some(log) = &mut self.log else {
             return Ok(());
         };
         let Some(now) = self.block.offsets(image, &log.channel) else {
             return Ok(());
         };
-        self.polls_since_log += 1;
-        let is_due = trace_waiting < self.block.trace.size / 4
-            || log.waiting(now) >= log.channel.size / 4
-            || self.polls_since_log >= LOG_PATIENCE;
-        if log.settle(target, now)? == Sight::Clear && is_due {
-            self.polls_since_log = 0;
+        if log.settle(target, now)? == Sight::Clear {
             log.fetch(target, now, image, self.spare_bytes)?;
         }
         Ok(())
