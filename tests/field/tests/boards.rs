@@ -8,7 +8,7 @@ use emb_decoder::symbols::Symbols;
 use emb_trace_format::crash;
 
 #[test]
-fn each_board_example_links() {
+fn each_board_example_links_and_passes_clippy() {
     // The exception numbers are 16 more than the interrupt numbers in each chip's manual.
     for (board, triple, exception, handler) in [
         ("nrf52840", "thumbv7em-none-eabihf", 18, "UARTE0"),
@@ -21,6 +21,8 @@ fn each_board_example_links() {
         cargo
             .args(["build", "--locked", "--release", "--target-dir"])
             .arg(&target);
+        // Linting in the same pass saves going through each chip's register crate twice.
+        cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
         let built = cargo.env_remove("RUSTFLAGS").output().unwrap();
         let said = String::from_utf8_lossy(&built.stderr);
         assert!(
