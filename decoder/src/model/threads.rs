@@ -228,6 +228,9 @@ impl Model {
             if recorded && (locks || object.kind == Some(ObjectType::Mutex)) {
                 object.kind = Some(ObjectType::Mutex);
                 (object.level, object.owner) = (Some(1), Some(Some(thread)));
+            } else if object.kind.is_none() {
+                // Another waiter's restatement may have named an owner, and this may be a hand-over.
+                object.owner = None;
             }
         }
         self.wake(thread, object, result, context, site, observer);
