@@ -124,7 +124,8 @@ fn main() -> ! {
     attach_trace();
     interrupt::UART0.enable();
     interrupt::SPI0.enable();
-    let peers: [(&'static Thread, fn(&Context)); 3] = [
+    type Entry = fn(&Context);
+    let peers: [(&'static Thread, Entry); 3] = [
         (&NOTIFY_PEER, |cx| {
             loop {
                 let _ = cx.wait_any(SIGNAL, Forever);
