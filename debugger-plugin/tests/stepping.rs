@@ -1,6 +1,5 @@
 //! The listings at every instruction of a submit, a switch to its handler and a switch back.
 
-use emb_board::Machine;
 use emb_debugger_plugin::debuggee::Debuggee;
 use emb_debugger_plugin::listing::{Typist, run_typed};
 use emb_decoder::elf::{Elf, Registers};
@@ -91,12 +90,7 @@ fn check_threads(threads: &Value, in_handler: bool) {
 
 #[test]
 fn at_every_instruction_a_listing_is_right_or_says_that_an_update_is_in_progress() {
-    let long = std::env::var_os("EMB_LONG").is_some();
-    let is_quick = |machine| matches!(machine, Machine::Mps2An385 | Machine::Mps2An386);
-    for (firmware, _) in configurations()
-        .into_iter()
-        .filter(|(_, c)| long || is_quick(c.machine))
-    {
+    for (firmware, _) in configurations() {
         println!("{firmware:?}");
         let rig = Rig::start(&firmware);
         let submitted = rig.submitted();
