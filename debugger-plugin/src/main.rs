@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use emb_debugger_plugin::dump::{self, Dump};
 use emb_debugger_plugin::listing::{Listing, Report};
 use emb_debugger_plugin::server::{LOOPBACK, Server};
@@ -15,9 +16,20 @@ use emb_debugger_plugin::shim::{self, Debugger};
 use emb_debugger_plugin::{Output, Source, interrupt};
 use emb_decoder::elf::Elf;
 
+const EXAMPLES: &str = "Examples:
+  # What is waiting right now? The board keeps running
+  embdbg work firmware.elf --chip nRF52840_xxAA
+  # Save its RAM, and look at every thread's backtrace later
+  embdbg dump firmware.elf --chip nRF52840_xxAA -o unit.embd
+  embdbg threads firmware.elf --dump unit.embd --backtrace
+  # Read a crash record from the field, with whichever release made it
+  embdbg crash releases/ --record upload.bin
+  # Get `emb work` and the other listings inside GDB
+  embdbg setup gdb";
+
 /// Show what the emb kernel is doing: on a board, at a breakpoint, in a dump or after a crash
 #[derive(Parser)]
-#[command(name = "embdbg", version)]
+#[command(name = "embdbg", version, after_help = EXAMPLES)]
 enum Command {
     #[command(flatten)]
     List(Listing<Source>),
@@ -47,6 +59,9 @@ enum Command {
     Setup { debugger: Debugger },
     /// Print the script that `setup` installs
     Script,
+    /// Print the script that completes embdbg's options in a shell
+    #[command(long_flag = "completions")]
+    Completions { shell: Shell },
     #[command(hide = true)]
     Shim { elf: PathBuf, words: Vec<String> },
 }
@@ -95,6 +110,11 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Script => {
             io::stdout().write_all(shim::script(&std::env::current_exe()?)?.as_bytes())?
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "embdbg", &mut script);
+            io::stdout().write_all(&script)?;
         }
         Command::Shim { elf, words } => shim::answer(
             &elf,

@@ -12,13 +12,17 @@ use crate::state::Origin;
 const SLICE_NS: u64 = 20_000_000;
 const INPUTS_AHEAD: usize = 8;
 
+/// Each scenario's name and summary, after a line feed.
+pub fn scenarios() -> String {
+    (emb_scenarios::ALL.iter())
+        .map(|known| format!("\n  {:14} {}", known.name, known.summary))
+        .collect()
+}
+
 /// It ends after `duration`, with every event verified.
 pub fn start(name: &str, duration: Option<u64>) -> Result<Opened> {
     let scenario = emb_scenarios::find(name).with_context(|| {
-        let all = emb_scenarios::ALL.iter();
-        let list: String = all
-            .map(|known| format!("\n  {:14} {}", known.name, known.summary))
-            .collect();
+        let list = scenarios();
         format!("there is no scenario named {name:?}; choose one of these:{list}")
     })?;
     let (input_sender, inputs) = mpsc::sync_channel(INPUTS_AHEAD);

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use clap_complete::Shell;
 use emb_decoder::check::BudgetArgs;
 use emb_decoder::units::parse_ns;
 use emb_link::LinkArgs;
@@ -14,14 +16,25 @@ const USAGE: &str = "embtop --demo [SCENARIO]
        embtop [FIRMWARE.elf] --serial PORT [--baud N]
        embtop CAPTURE [--elf FIRMWARE.elf]";
 
+const EXAMPLES: &str = "Examples:
+  # Look around with no board; ? lists the keys
+  embtop --demo slow-handler
+  # Watch a board without disturbing it, and keep the trace
+  embtop firmware.elf --chip nRF52840_xxAA --record new.embt
+  # Find out why nothing arrives
+  embtop firmware.elf --chip nRF52840_xxAA --doctor
+  # Replay a capture
+  embtop run.embt";
+
 /// Shows an emb kernel's work queues, notification bits and threads, live or from a capture.
 #[derive(Parser)]
 #[command(version, override_usage = USAGE, arg_required_else_help = true)]
+#[command(after_help = format!("Scenarios:{}\n\n{EXAMPLES}", crate::demo::scenarios()))]
 pub struct Options {
     /// The firmware's ELF, a capture to replay, or - for standard input
     #[arg(value_name = "FILE")]
     pub file: Option<PathBuf>,
-    /// Run a scenario on the simulated kernel
+    /// Run a scenario on the simulated kernel [default: uart]
     #[arg(long, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "uart")]
     #[arg(conflicts_with_all = ["file", "elf", "tcp", "serial", "flash", "reset", "classes", "doctor", "gdb_port"])]
     pub demo: Option<String>,
@@ -61,6 +74,9 @@ pub struct Options {
     /// Check the probe, the firmware and the link, and say what to change
     #[arg(long)]
     pub doctor: bool,
+    /// Print the script that completes embtop's options in a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<Shell>,
     #[command(flatten, next_help_heading = "Budgets, for --trigger and the summary")]
     pub budgets: BudgetArgs,
     #[command(flatten)]
@@ -82,4 +98,15 @@ impl Options {
         options.wants_board = of_boards.into_iter().any(is_typed);
         options
     }
+}
+
+/// The completion script for `shell`.
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let scenarios =
+        (emb_scenarios::ALL.iter()).map(|known| PossibleValue::new(known.name).help(known.summary));
+    let scenarios = PossibleValuesParser::new(scenarios);
+    let mut command = Options::command().mut_arg("demo", |demo| demo.value_parser(scenarios));
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "embtop", &mut script);
+    script
 }

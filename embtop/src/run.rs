@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use signal_hook::consts::signal;
 
 use crate::app::App;
-use crate::options::Options;
+use crate::options::{Options, completions};
 use crate::plain::{self, say};
 use crate::pump::{Flow, Pump};
 use crate::source::{self, Opened, Source};
@@ -38,7 +38,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(mut options: Options) -> Result<ExitCode> {
-    if options.list_probes {
+    if let Some(shell) = options.completions {
+        io::stdout().write_all(&completions(shell))?;
+        return Ok(ExitCode::SUCCESS);
+    } else if options.list_probes {
         return probes();
     } else if options.doctor {
         let checks = doctor(&options.link, source::firmware(&options)?.as_ref());

@@ -130,6 +130,8 @@ fn build_embtrace() -> Result<PathBuf> {
         "emb-decoder",
         "--package",
         env!("CARGO_PKG_NAME"),
+        "--example",
+        env!("CARGO_BIN_NAME"),
     ]);
     let built = cargo.current_dir(emb_board::repository()).status()?;
     ensure!(built.success(), "cannot build embtrace");

@@ -1,12 +1,19 @@
 //! `cargo perf`: what the kernel and its trace cost on the target, beside the peers.
+#![forbid(unsafe_code)]
+
+mod figures;
+mod run;
+mod size;
+mod targets;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use clap::Parser;
 use emb_board::{Firmware, Machine};
-use emb_perf::targets::TARGETS;
-use emb_perf::{Figures, run};
+
+use crate::figures::Figures;
+use crate::targets::TARGETS;
 
 /// Counts instructions on QEMU's Cortex-M3, bytes of trace, and flash and RAM on Cortex-M0.
 #[derive(Parser)]
@@ -28,10 +35,10 @@ fn main() -> Result<()> {
     if arguments.wide {
         return print_wide();
     }
-    let figures = emb_perf::figures()?;
+    let figures = figures::figures()?;
     let json = serde_json::to_string_pretty(&figures)? + "\n";
     if arguments.record {
-        std::fs::write(emb_perf::recorded_figures(), &json)?;
+        std::fs::write(figures::recorded_figures(), &json)?;
     }
     if arguments.json {
         print!("{json}");
@@ -67,8 +74,8 @@ fn print_targets(figures: &Figures) {
 }
 
 fn print_variants(figures: &Figures) -> Result<()> {
-    let checked = emb_perf::costs(|firmware| firmware.checked(true))?;
-    let systick = emb_perf::costs(|firmware| firmware.features(&["systick"]))?;
+    let checked = figures::costs(|firmware| firmware.checked(true))?;
+    let systick = figures::costs(|firmware| firmware.features(&["systick"]))?;
     println!(
         "\n{:24}{:>8}{:>8}{:>8}",
         "row", "release", "checked", "SysTick"

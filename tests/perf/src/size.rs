@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use emb_board::{Firmware, Machine, Profile};
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::Figures;
+use crate::figures::Figures;
 
 /// For each profile: the whole untraced firmware, and what tracing adds to it besides its rings.
 pub fn figures() -> Result<Figures> {

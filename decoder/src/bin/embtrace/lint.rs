@@ -10,7 +10,7 @@ use crate::output;
 use crate::source::Source;
 
 #[derive(clap::Args)]
-#[command(after_help = catalogue())]
+#[command(after_help = format!("{}\n\n{}", catalogue().trim_end(), crate::examples::LINT))]
 pub struct Arguments {
     #[command(flatten)]
     source: Source,

@@ -1,15 +1,12 @@
 //! Measures instructions, bytes and sizes. All of them repeat exactly, so tests can hold them.
-#![forbid(unsafe_code)]
-
-pub mod run;
-pub mod size;
-pub mod targets;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use emb_board::Firmware;
+
+use crate::{run, size};
 
 /// Figures by the name of their row.
 pub type Figures = BTreeMap<String, f64>;
@@ -45,4 +42,32 @@ pub fn figures() -> Result<Figures> {
     let mut figures = costs(|firmware| firmware)?;
     figures.extend(size::figures()?);
     Ok(figures)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::targets::TARGETS;
+
+    #[test]
+    fn no_figure_has_grown_by_three_percent_or_past_a_target_that_it_met() {
+        let recorded = std::fs::read(recorded_figures()).unwrap();
+        let recorded: Figures = serde_json::from_slice(&recorded).unwrap();
+        let measured = figures().unwrap();
+        assert!(
+            measured.keys().eq(recorded.keys()),
+            "the rows have changed; run `cargo perf --record`"
+        );
+        let limit = |row: &str| {
+            let met = TARGETS
+                .iter()
+                .find(|target| target.0 == row && recorded[row] <= target.1);
+            (recorded[row] * 1.03).min(met.map_or(f64::MAX, |target| target.1))
+        };
+        let grown: Vec<_> = (measured.iter())
+            .filter(|(row, figure)| **figure > limit(row))
+            .map(|(row, figure)| format!("{row}: {figure}, from {}", recorded[row]))
+            .collect();
+        assert!(grown.is_empty(), "{grown:#?}");
+    }
 }
