@@ -189,6 +189,7 @@ fn stored_field(model: &Model, step: &Step, value: Value) -> Field<'static> {
         Value::Signed(number) => Field::Signed(number),
         Value::Flag(flag) => Field::Flag(flag),
         Value::Choice(word) => Field::Word(word),
+        Value::Rights(rights) => Field::Number(rights.bits().into()),
     }
 }
 

@@ -17,11 +17,15 @@ use crate::work::item::Item;
 use crate::work::queue::QueueState;
 use crate::{Bits, Thread, Timer, Work, WorkQueue, config, port, trace};
 
+/// The table ends after the last row that this build has, so that what is left out costs no flash.
+const LAST_ENTRY: Entry = Entry::RecorderLastCounter;
+const ENTRIES: usize = LAST_ENTRY as usize + 1;
+
 #[repr(C)]
 pub(crate) struct Descriptor {
     header: Header,
     pointers: [*const (); Pointer::ALL.len()],
-    entries: [u16; Entry::ALL.len()],
+    entries: [u16; ENTRIES],
 }
 
 // SAFETY: it never changes, and the kernel does not follow its pointers.
@@ -30,7 +34,7 @@ unsafe impl Sync for Descriptor {}
 #[cfg_attr(target_os = "none", unsafe(no_mangle), used)]
 pub(crate) static EMB_DESCRIPTOR: Descriptor = {
     let mut descriptor = Descriptor {
-        header: Header::CURRENT,
+        header: Header::new(LAST_ENTRY),
         pointers: [ptr::null(); _],
         entries: [0; _],
     };
@@ -40,7 +44,7 @@ pub(crate) static EMB_DESCRIPTOR: Descriptor = {
         row += 1;
     }
     let mut row = 0;
-    while row < Entry::ALL.len() {
+    while row < ENTRIES {
         descriptor.entries[row] = entry(Entry::ALL[row]);
         row += 1;
     }

@@ -12,6 +12,9 @@ pub const MAGIC: [u8; 8] = *b"emb-desc";
 pub const VERSION: u16 = 1;
 /// Symbols named `PREFIX INDEX:module::path:NAME` give notification bits their names.
 pub const BIT_SYMBOL_PREFIX: &str = "__emb_bit:";
+/// The ELF section that pairs each object of a partition with its twin in kernel memory. Its records
+/// are three 32-bit words: the object's address, the twin's, and their size in bytes.
+pub const TWINS_SECTION: &str = ".emb_twins";
 /// A stack is filled with this word before its thread starts.
 pub const STACK_FILL: u32 = 0xa5a5_a5a5;
 /// A value of [`Entry::ThreadWait`] from this one up means that the thread is not blocked.
@@ -39,14 +42,16 @@ pub struct Header {
 }
 
 impl Header {
-    /// The header for this crate's tables on the target being compiled for.
-    pub const CURRENT: Self = Self {
-        magic: MAGIC,
-        version: VERSION,
-        pointer_bytes: size_of::<usize>() as u16,
-        pointers: Pointer::ALL.len() as u16,
-        entries: Entry::ALL.len() as u16,
-    };
+    /// The header for the target being compiled for, whose entry table ends with `last`.
+    pub const fn new(last: Entry) -> Self {
+        Self {
+            magic: MAGIC,
+            version: VERSION,
+            pointer_bytes: size_of::<usize>() as u16,
+            pointers: Pointer::ALL.len() as u16,
+            entries: last as u16 + 1,
+        }
+    }
 }
 
 /// Where a field lies in its structure: the offset in the low 12 bits, and the size above.
@@ -173,7 +178,7 @@ table! {
 table! {
     /// The rows of the entry table. Those up to [`Self::SetterSize`] are numbers; the rest are [`Place`]s.
     Entry {
-        /// 0 for the base profile, 1 for tiny.
+        /// 0 for the base profile, 1 for tiny, 2 for isolated.
         Profile,
         /// 1 if misuse faults.
         Checked,
@@ -187,6 +192,8 @@ table! {
         SpillWords,
         /// What a switched-out thread has at its stack pointer, below the exception frame.
         /// 0: unknown. 1: r4 to r11. 2: r4 to r11, EXC_RETURN, and s16 to s31 if that has bit 4 clear.
+        /// 3: the pointer is to a record in kernel memory, of PSP, PSPLIM, CONTROL, r4 to r11, EXC_RETURN,
+        /// the PSP and EXC_RETURN of a system call's caller, and s16 to s31.
         SavedRegisters,
         /// The line of the sample location.
         SampleLine,
@@ -360,5 +367,32 @@ table! {
         KernelStampCounter,
         /// The counter's reading at the latest record.
         RecorderLastCounter,
+
+        /// The first partition. Ends in null.
+        KernelPartitions,
+        /// The partition of a thread; null if it is the kernel's.
+        ThreadPartition,
+        /// The next partition.
+        PartitionNext,
+        /// A [`crate::PartitionRun`].
+        PartitionRun,
+        /// The number of times that it has been restarted.
+        PartitionGeneration,
+        /// The number of its faults.
+        PartitionFaults,
+        /// The number of its calls that were refused.
+        PartitionDenials,
+        /// The [`crate::FaultKind`] of its last fault.
+        PartitionFaultKind,
+        /// The thread of that fault.
+        PartitionFaultThread,
+        /// The faulting instruction, or zero.
+        PartitionFaultPc,
+        /// The address that it touched, or zero.
+        PartitionFaultAddress,
+        /// The nanoseconds that it had used, after an overrun.
+        PartitionFaultConsumed,
+        /// The id of the fault's call site.
+        PartitionFaultSite,
     }
 }

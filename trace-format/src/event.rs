@@ -14,6 +14,7 @@
 //! Kinds and fields are never renumbered or reordered. New fields go at the end of a record.
 
 use crate::field::*;
+use crate::{DenialReason, Rights};
 
 records! {
     /// Something that happened on the target.
@@ -115,6 +116,29 @@ records! {
         Destroy "destroy" = 73 in THREAD { object: ObjectId, site: SiteId }
         /// The kernel stopped. `address` is the faulting instruction, or zero.
         Fault "fault" = 74 in THREAD { kind: FaultKind, address: u32, site: SiteId }
+
+        /// `thread` belongs to `partition`. Its [`Self::ThreadStart`] comes next.
+        PartitionThread "partition_thread" = 85 in THREAD { partition: ObjectId, thread: ObjectId }
+        /// `thread` faulted at `pc`, touching `address`; each is zero if unknown. `partition` is stopped,
+        /// and each of its threads exits next. After an overrun, `consumed` is the time that it had used.
+        PartitionFault "partition_fault" = 86 in THREAD {
+            partition: ObjectId, thread: ObjectId, kind: FaultKind,
+            pc: u32, address: u32, consumed: Nanos, site: SiteId,
+        }
+        /// `partition` was stopped without a fault. Each of its threads exits next.
+        PartitionStop "partition_stop" = 87 in THREAD { partition: ObjectId, site: SiteId }
+        /// `partition` has been reset and runs again, as `generation`. Its entry threads start next.
+        PartitionRestart "partition_restart" = 88 in THREAD
+            { partition: ObjectId, generation: u32, site: SiteId }
+        /// `object` is as it was at boot, at `level`: unbound, unowned, with no waiters and not destroyed.
+        /// An item or timer is in no queue and not armed; a queue has no items.
+        ObjectReset "object_reset" = 89 in THREAD { object: ObjectId, level: Level }
+        /// A system call of `partition` was refused. `handle` is the address that it passed, and
+        /// `right` what the call needs. The partition chose `handle` and `site`, so they may be anything.
+        Denial "denial" = 90 in THREAD
+            { partition: ObjectId, handle: u32, reason: DenialReason, right: Rights, site: SiteId }
+        /// A [`Self::Wake`] whose result is [`WakeResult::Stale`], for which that record has no kind.
+        WakeStale "wake_stale" = 91 in THREAD { thread: ObjectId, object: ObjectId, site: SiteId }
     }
 }
 

@@ -25,6 +25,7 @@ pub enum Value {
     Signed(i32),
     Flag(bool),
     Choice(&'static str),
+    Rights(crate::Rights),
 }
 
 macro_rules! number_fields {
@@ -218,6 +219,8 @@ choices! {
         Arena = 11 "arena",
         /// Its level is its size less the bytes that were asked for.
         Heap = 12 "heap",
+        /// Only in a reset: a work item, delayed item or timer.
+        Work = 13 "work",
     }
 }
 
@@ -305,6 +308,8 @@ choices! {
         Canceled = 2 "canceled",
         /// The object was destroyed.
         Destroyed = 3 "destroyed",
+        /// The object's partition was restarted. It is recorded as [`crate::Event::WakeStale`].
+        Stale = 4 "stale",
     }
 }
 
@@ -361,7 +366,7 @@ choices! {
 }
 
 choices! {
-    /// Why the kernel stopped.
+    /// Why the kernel or a partition stopped.
     FaultKind {
         /// A Rust panic.
         Panic = 0 "panic",
@@ -385,5 +390,13 @@ choices! {
         Reset = 9 "reset",
         /// Only in a crash record: the firmware asked for one, and ran on.
         Report = 10 "report",
+        /// A partition read, wrote or ran memory that is not its own.
+        MemoryAccess = 11 "memory_access",
+        /// A partition ran an undefined or privileged instruction, or divided by zero.
+        BadInstruction = 12 "bad_instruction",
+        /// The bus refused a partition's access.
+        BusError = 13 "bus_error",
+        /// A partition was denied a call that cannot return an error.
+        DeniedCall = 14 "denied_call",
     }
 }

@@ -19,6 +19,7 @@ pub mod crash;
 pub mod descriptor;
 pub mod event;
 pub mod field;
+mod partition;
 pub mod reader;
 pub mod recorder;
 pub mod state;
@@ -28,6 +29,7 @@ pub mod wire;
 pub use class::Classes;
 pub use event::Event;
 pub use field::*;
+pub use partition::{DenialReason, PartitionRun, Rights};
 pub use state::State;
 pub use stretch::{Seal, Sync, checksum};
 

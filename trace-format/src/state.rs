@@ -3,6 +3,7 @@
 //! Each is true at its own place in the stream, and events may come between them. They are not
 //! events, and are not counted. A snapshot of target memory yields the same records.
 
+use crate::PartitionRun;
 use crate::field::*;
 
 /// The most [`State::PendingItem`] records that a target sends for one queue.
@@ -43,5 +44,13 @@ records! {
             { item: ObjectId, queue: ObjectId, due_in: Nanos, period: Nanos }
         /// Enabled interrupts whose entry and exit are not traced: bit 0 of `mask` is exception `first`.
         UntracedInterrupts "untraced_interrupts" = 136 in THREAD { first: u32, mask: u32 }
+
+        /// A partition, with its counts since boot. Unless `faults` is zero, the rest is its last fault.
+        Partition "partition_state" = 144 in THREAD {
+            partition: ObjectId, state: PartitionRun, generation: u32, faults: u32, denials: u32,
+            thread: ObjectId, kind: FaultKind, pc: u32, address: u32, consumed: Nanos, site: SiteId,
+        }
+        /// `thread` belongs to `partition`. It comes just before that thread's record, and only then.
+        ThreadPartition "thread_partition" = 145 in THREAD { thread: ObjectId, partition: ObjectId }
     }
 }

@@ -147,6 +147,7 @@ impl Model {
                 let due = self.boot.clock.ns(ticks).saturating_add(due_in.0);
                 self.arm(item, queue, due, period.0);
             }
+            State::Partition { .. } | State::ThreadPartition { .. } => {}
             State::UntracedInterrupts { first, mask } => {
                 for bit in bit_numbers(mask) {
                     let irq = self.irq_ix(ObjectId(first.saturating_add(bit)));

@@ -51,8 +51,12 @@ pub trait Source: Copy {
 /// In [`CLASS_OF`]: the event's first field is the thread that runs next.
 const IMPLIES_SWITCH: u8 = 0x80;
 
+/// Kinds from this one up are of optional features. They test their own class, so that firmware
+/// without them has no longer a table.
+const FIRST_OPTIONAL_KIND: u32 = 75;
+
 /// The class of each kind of event.
-static CLASS_OF: [u8; Event::KINDS.last().unwrap().1 as usize + 1] = {
+static CLASS_OF: [u8; FIRST_OPTIONAL_KIND as usize] = {
     let mut table = [0; _];
     let mut kind = 0;
     while kind < table.len() {
@@ -121,6 +125,10 @@ impl<'r> Recorder<'r> {
             Some(thread) if S::CLASSES.contains(Classes::THREAD) => Event::Switch { thread },
             _ => return,
         };
+        if event.first_kind() >= FIRST_OPTIONAL_KIND && !self.classes::<S>().contains(event.class())
+        {
+            return;
+        }
         let (mut fields, mut length) = ([0; MAX_FIELDS], 0);
         let kind = event.encode(&mut |word| {
             fields[length] = word;
