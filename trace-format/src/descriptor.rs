@@ -394,5 +394,36 @@ table! {
         PartitionFaultConsumed,
         /// The id of the fault's call site.
         PartitionFaultSite,
+
+        /// The stamps for which it had run when it was last charged. A switch charges the thread that leaves.
+        ThreadCpuTime,
+        /// Its budget's capacity in stamps; zero if it has none, or has never started.
+        ThreadBudgetCapacity,
+        /// Its period in stamps.
+        ThreadBudgetPeriod,
+        /// What was left when it was last charged. Refills since then are missing.
+        ThreadBudgetLeft,
+        /// An [`crate::OverrunPolicy`].
+        ThreadBudgetPolicy,
+        /// Not zero while that policy applies.
+        ThreadBudgetExhausted,
+        /// The stamp at which the next refill is due, while it is exhausted.
+        ThreadBudgetRefillAt,
+        /// The number of its overruns.
+        ThreadOverruns,
+        /// The number of deadlines that it has missed.
+        ThreadMisses,
+        /// Its share, or null.
+        ThreadShare,
+        /// Not zero while every thread that is not throttled outranks it.
+        ThreadThrottled,
+        /// Its part of the window.
+        SharePercent,
+        /// Its window in stamps.
+        ShareWindow,
+        /// How much of the window it had used when it was last charged.
+        ShareUsed,
+        /// Not zero while it is throttled.
+        ShareThrottled,
     }
 }

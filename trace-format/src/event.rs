@@ -117,6 +117,26 @@ records! {
         /// The kernel stopped. `address` is the faulting instruction, or zero.
         Fault "fault" = 74 in THREAD { kind: FaultKind, address: u32, site: SiteId }
 
+        /// `thread` has used up its budget: `consumed`, of `capacity`. `policy` applies until its
+        /// [`Self::BudgetReplenish`], which is due in `refill_in`, or until it exits.
+        BudgetOverrun "budget_overrun" = 75 in THREAD {
+            thread: ObjectId, policy: OverrunPolicy, consumed: Ticks, capacity: Ticks, refill_in: Ticks,
+        }
+        /// The overrun of `thread` is over, and it may use `left`. Other replenishments leave no event.
+        BudgetReplenish "budget_replenish" = 76 in THREAD { thread: ObjectId, left: Ticks }
+        /// A job of `thread` ended `late` after its deadline. On a queue, the job is `item`.
+        DeadlineMiss "deadline_miss" = 77 in THREAD { thread: ObjectId, item: ObjectId, late: Nanos }
+        /// The processor is overloaded, and `share` has `used` what it is `allowed` in a window.
+        ShareThrottle "share_throttle" = 78 in THREAD { share: ObjectId, used: Ticks, allowed: Ticks }
+        /// `share`, which has `used` this much of its window, is no longer throttled.
+        ShareRelease "share_release" = 79 in THREAD { share: ObjectId, used: Ticks }
+        /// If `throttled`, every thread that is not outranks `thread` from now on, whatever its priority.
+        ThreadThrottle "thread_throttle" = 80..=81 in THREAD [throttled: bool]
+            { thread: ObjectId, share: ObjectId }
+        /// The critical threads of `share` have `consumed` its critical capacity. A fault of `thread` follows.
+        CriticalOverrun "critical_overrun" = 82 in THREAD
+            { thread: ObjectId, share: ObjectId, consumed: Ticks }
+
         /// `thread` belongs to `partition`. Its [`Self::ThreadStart`] comes next.
         PartitionThread "partition_thread" = 85 in THREAD { partition: ObjectId, thread: ObjectId }
         /// `thread` faulted at `pc`, touching `address`; each is zero if unknown. `partition` is stopped,

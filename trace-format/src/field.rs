@@ -398,5 +398,21 @@ choices! {
         BusError = 13 "bus_error",
         /// A partition was denied a call that cannot return an error.
         DeniedCall = 14 "denied_call",
+        /// A thread used up a budget whose policy is to fault, or its share's critical capacity.
+        Overrun = 15 "overrun",
+    }
+}
+
+choices! {
+    /// What becomes of a thread that has used up its budget, until that is replenished.
+    OverrunPolicy {
+        /// It runs on. `K_BUDGET` is set, on it or on the supervisor.
+        Notify = 0 "notify",
+        /// It runs at a background priority. A change of priority follows the overrun.
+        Demote = 1 "demote",
+        /// It does not run. That is apart from being suspended by a call, and from any wait.
+        Suspend = 2 "suspend",
+        /// It faults. If it is started again too soon, that is an overrun which suspends it.
+        Fault = 3 "fault",
     }
 }

@@ -45,6 +45,21 @@ records! {
         /// Enabled interrupts whose entry and exit are not traced: bit 0 of `mask` is exception `first`.
         UntracedInterrupts "untraced_interrupts" = 136 in THREAD { first: u32, mask: u32 }
 
+        /// The budget of `thread`, which had `left` when it was last charged. While it is `exhausted`,
+        /// `policy` applies, and a refill is due in `refill_in`. Follows that thread's record.
+        Budget "budget_state" = 137 in THREAD {
+            thread: ObjectId, policy: OverrunPolicy, exhausted: bool, overruns: u32,
+            capacity: Ticks, period: Ticks, left: Ticks, refill_in: Ticks,
+        }
+        /// A thread that has a budget, a deadline or a share, and has run for `cpu` since boot.
+        /// Follows that thread's record.
+        Usage "usage_state" = 138 in THREAD
+            { thread: ObjectId, share: ObjectId, throttled: bool, misses: u32, cpu: Ticks }
+        /// A share, which had `used` this much of its window when it was last charged.
+        /// Follows the record of each of its threads.
+        Share "share_state" = 139 in THREAD
+            { share: ObjectId, percent: u32, throttled: bool, window: Ticks, used: Ticks }
+
         /// A partition, with its counts since boot. Unless `faults` is zero, the rest is its last fault.
         Partition "partition_state" = 144 in THREAD {
             partition: ObjectId, state: PartitionRun, generation: u32, faults: u32, denials: u32,

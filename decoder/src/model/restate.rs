@@ -148,6 +148,7 @@ impl Model {
                 self.arm(item, queue, due, period.0);
             }
             State::Partition { .. } | State::ThreadPartition { .. } => {}
+            State::Budget { .. } | State::Usage { .. } | State::Share { .. } => {}
             State::UntracedInterrupts { first, mask } => {
                 for bit in bit_numbers(mask) {
                     let irq = self.irq_ix(ObjectId(first.saturating_add(bit)));
