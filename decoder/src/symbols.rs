@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The exception number of external interrupt 0.
 const FIRST_IRQ: u32 = 16;
@@ -13,6 +13,7 @@ const FIRST_IRQ: u32 = 16;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
     /// From the workspace's root, or from the package's for a file outside it.
+    #[serde(deserialize_with = "as_printable")]
     pub file: String,
     /// Counted from 1.
     pub line: u32,
@@ -54,6 +55,7 @@ impl fmt::Display for SourceLine {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     /// Such as `uart::parse_frames`.
+    #[serde(deserialize_with = "as_printable")]
     pub name: String,
     /// Absent without debug information.
     pub source: Option<SourceLine>,
@@ -100,6 +102,7 @@ pub struct Log {
     /// Absent for `println!`.
     pub level: Option<Level>,
     /// The formatted message.
+    #[serde(deserialize_with = "as_printable")]
     pub text: String,
     /// The statement that logged it.
     pub source: Option<SourceLine>,
@@ -192,18 +195,28 @@ pub fn exception_label(exception: u32) -> String {
 
 /// Escapes control characters, so that text from firmware cannot command a terminal or a debugger.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.chars().any(char::is_control) {
+    if !text.chars().any(is_command) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() {
+        if is_command(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
         }
     }
     Cow::Owned(escaped)
+}
+
+/// A control character, or one that breaks the line or reverses the text after it.
+fn is_command(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A capture may come from anyone, so its text is escaped as an ELF's is.
+fn as_printable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(printable(&String::deserialize(deserializer)?).into_owned())
 }
 
 /// Knows no names: raw bytes decoded without their ELF.

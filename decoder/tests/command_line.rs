@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 
 use emb_decoder::input::Input;
-use emb_decoder::symbols::Log;
+use emb_decoder::symbols::{Function, Log};
 use emb_trace_format::{BitMask, Classes, Event, SetOutcome, SiteId, SubmitResult};
 use serde_json::{Value, json};
 
@@ -310,7 +310,7 @@ fn colour_follows_no_color() {
 
 #[test]
 fn text_from_firmware_stays_text() {
-    let awkward = "a\x1b]0;title\x07\"\n\\";
+    let awkward = "a\x1b]0;title\x07\u{202e}\"\n\\";
     let mut symbols = symbols();
     let table = Arc::make_mut(&mut symbols);
     table
@@ -321,6 +321,11 @@ fn text_from_firmware_stays_text() {
         .sites
         .values_mut()
         .for_each(|site| site.file = awkward.into());
+    let handler = Function {
+        name: awkward.into(),
+        source: table.sites.get(&1).cloned(),
+    };
+    table.handlers.insert(RX.0, handler);
     let log = Input::Log(Log {
         ticks: Some(5),
         level: None,
@@ -328,9 +333,10 @@ fn text_from_firmware_stays_text() {
         source: table.sites.get(&1).cloned(),
     });
     let capture = record(symbols, &[log, Input::Trace(frames(1).concat())]);
-    for name in ["decode", "stats", "who"] {
+    for name in ["decode", "stats", "who", "why"] {
         let text = run(command(&[name, "-"]).env("CLICOLOR_FORCE", "1"), &capture).stdout;
-        assert!(text.contains("title") && !text.contains("\x1b]") && !text.contains('\x07'));
+        assert!(text.contains("title") && !text.contains("\x1b]"), "{name}");
+        assert!(!text.contains(['\x07', '\u{202e}']), "{name}");
     }
     let json = embtrace(&["decode", "-", "--json"], &capture).stdout;
     assert_eq!(json_lines(json.as_bytes()).len(), 19);
