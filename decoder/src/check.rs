@@ -358,10 +358,7 @@ impl Evidence<'_> {
         if let Some((count, what)) = counts.into_iter().find(|&(count, _)| count > 0) {
             return Some(format!("the capture has {}", counted(count, what)));
         }
-        let fault = self
-            .model
-            .fault()
-            .map(|_| "the firmware faulted; run `embtrace lint`".into());
+        let fault = (health.faults > 0).then(|| "the firmware faulted; run `embtrace lint`".into());
         self.missing_classes(Some(kind), metric).or(fault)
     }
 

@@ -82,6 +82,7 @@ fn missing_evidence_never_passes() {
     let idle = Recording::of(Sim::new(), 100).capture();
     let mut damaged = scenario("uart").to_vec();
     damaged[15_000] ^= 1;
+    let rebooted = [scenario("crash"), &whole].concat();
     let coarse = record(script::symbols(), &[Script::new().frame(3).seal().input()]);
     for (options, capture, reason) in [
         ("--max-latency NOTHING=1s", &*whole, "nothing of that name"),
@@ -97,6 +98,7 @@ fn missing_evidence_never_passes() {
         ("--max-cpu 0.01%", scenario("overload"), "lost events"),
         ("--max-latency 1s", &damaged, "the capture has"),
         ("--max-latency 1s", scenario("crash"), "faulted"),
+        ("--max-latency 1s", &rebooted, "faulted"),
         ("--max-latency 3500ns", &coarse, "ticks only every 1.00 us"),
     ] {
         let run = check(options, capture);

@@ -257,6 +257,7 @@ impl Model {
                 address,
                 site,
             } => {
+                self.health.faults += 1;
                 self.fault = Some(Fault {
                     kind,
                     address,

@@ -136,6 +136,8 @@ pub struct Health {
     pub foreign_boots: u64,
     /// The latest such build.
     pub foreign_build: u32,
+    /// Times that the kernel stopped.
+    pub faults: u64,
     /// Halts seen.
     pub halts: u64,
     /// The link reports halts. Otherwise a stop at a breakpoint looks like slow firmware.
