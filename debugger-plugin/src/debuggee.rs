@@ -52,18 +52,9 @@ pub struct Probed<'a>(pub &'a mut dyn Target);
 impl Probed<'_> {
     /// Runs `look` with the core halted, and leaves it as it was found.
     pub fn while_halted<T>(&mut self, look: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        const DHCSR: u64 = 0xe000_edf0;
-        const DEBUG_KEY: u32 = 0xa05f << 16;
-        const DEBUG_ENABLED: u32 = 1;
-        if Core::new(self.0).state()? == State::Halted {
-            return look(self);
-        }
-        let was_enabled = self.0.load(DHCSR)? & DEBUG_ENABLED;
-        Core::new(self.0).halt()?;
+        let paused = Core::new(self.0).pause()?;
         let seen = look(self);
-        Core::new(self.0).resume()?;
-        // With debugging left on, a `bkpt` in a panic handler would halt the core and not fault.
-        self.0.store(DHCSR, DEBUG_KEY | was_enabled)?;
+        Core::new(self.0).unpause(paused)?;
         seen
     }
 }

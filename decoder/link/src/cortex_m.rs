@@ -117,6 +117,12 @@ impl Register {
     }
 }
 
+/// How a core was before [`Core::pause`].
+#[must_use]
+pub struct Paused {
+    status: u32,
+}
+
 /// The debug registers of the core behind a [`Target`].
 pub struct Core<'a> {
     target: &'a mut dyn Target,
@@ -155,14 +161,34 @@ impl<'a> Core<'a> {
         Ok(self.target.load(CPUID)? >> 16 & 0xF == 0xC)
     }
 
+    /// The part number of every older core starts with C. Those of Armv8-M cores vary by maker.
     fn is_v8(&mut self) -> Result<bool> {
-        Ok(self.target.load(CPUID)? >> 12 & 0xF == 0xD)
+        Ok(self.target.load(CPUID)? >> 12 & 0xF != 0xC)
     }
 
     /// Halts the core, and waits until it has.
     pub fn halt(&mut self) -> Result<()> {
         self.control(C_HALT)?;
         self.wait_for(S_HALT, "halt")
+    }
+
+    /// Halts the core for a moment. Pass the result to [`Self::unpause`].
+    pub fn pause(&mut self) -> Result<Paused> {
+        let status = self.target.load(DHCSR)?;
+        if status & S_HALT == 0 {
+            self.halt()?;
+        }
+        Ok(Paused { status })
+    }
+
+    /// Leaves the core as [`Self::pause`] found it.
+    pub fn unpause(&mut self, Paused { status }: Paused) -> Result<()> {
+        if status & S_HALT != 0 {
+            return Ok(());
+        }
+        self.resume()?;
+        // With debugging left on, a `bkpt` in a panic handler would halt the core and not fault.
+        self.target.store(DHCSR, DEBUG_KEY | status & C_DEBUGEN)
     }
 
     /// Lets a halted core run. A breakpoint at its PC stops it again at once.

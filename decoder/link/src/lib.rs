@@ -17,6 +17,7 @@ mod live;
 mod probe;
 pub mod rtt;
 mod target;
+mod tcp;
 
 pub use arguments::LinkArgs;
 pub use doctor::{Check, Verdict, doctor};

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use emb_board::{Order, Puppet, wait_for};
 use emb_decoder::elf::Elf;
+use emb_decoder::input::Input;
 use emb_decoder::memory::{Memory, MemoryError};
 use emb_link::{Condition, ProbeArgs, ProbeLink, Status, Target, Watcher};
 use emb_trace_format::Classes;
@@ -18,13 +19,16 @@ struct Overlaid {
     link: ProbeLink,
     /// Addresses, and the words that they read as.
     words: Vec<(u64, u32)>,
+    /// They count up with each read.
+    ticking: bool,
 }
 
 impl Memory for Overlaid {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
         self.link.read(address, bytes)?;
-        for &(start, word) in &self.words {
-            for (at, value) in (start..).zip(word.to_le_bytes()) {
+        for (start, word) in &mut self.words {
+            *word += u32::from(self.ticking);
+            for (at, value) in (*start..).zip(word.to_le_bytes()) {
                 if let Some(byte) = bytes.get_mut(at.wrapping_sub(address) as usize) {
                     *byte = value;
                 }
@@ -45,7 +49,15 @@ fn start() -> (Puppet, Elf, Overlaid) {
     let elf = Elf::open(&puppet.image.elf).unwrap();
     let probe = ProbeArgs::new(puppet.board.chip(), &puppet.probe.selector());
     let (link, words) = (probe.attach().unwrap(), Vec::new());
-    (puppet, elf, Overlaid { link, words })
+    (
+        puppet,
+        elf,
+        Overlaid {
+            link,
+            words,
+            ticking: false,
+        },
+    )
 }
 
 fn expect(watcher: &mut Watcher, target: &mut Overlaid, wanted: impl Fn(&Condition) -> bool) {
@@ -122,4 +134,29 @@ fn firmware_that_is_replaced_under_the_link_is_not_believed() {
     expect(&mut watcher, &mut target, |found| {
         *found == Condition::Quiet
     });
+}
+
+#[test]
+fn the_halt_in_which_a_target_is_joined_is_in_no_age() {
+    const COUNTER: u32 = 0x4002_8018;
+    const MINUTE: u32 = 60 * 25_000_000;
+    let (puppet, elf, mut target) = start();
+    puppet.probe.halt().unwrap();
+    let times = |target: &mut Overlaid| {
+        let mut watcher = Watcher::new(&elf).unwrap();
+        expect(&mut watcher, target, |found| *found == Condition::Halted);
+        let times = watcher.inputs().filter_map(|input| match input {
+            Input::Snapshot(snapshot) => Some(snapshot.time),
+            _ => None,
+        });
+        times.max().unwrap()
+    };
+    let halted_at = times(&mut target);
+    let later = puppet
+        .board
+        .read_word(COUNTER)
+        .unwrap()
+        .wrapping_add(MINUTE);
+    (target.words, target.ticking) = (vec![(COUNTER.into(), later)], true);
+    assert!(times(&mut target) <= halted_at);
 }

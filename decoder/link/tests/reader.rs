@@ -107,6 +107,7 @@ fn every_pointer_is_checked_before_it_is_used() {
         (field(1, 0), 0x4000_0000),
         (field(1, 0), 0x3000_0000),
         (field(1, BUFFER), 0),
+        (field(1, BUFFER), 0x4000_0000),
         (field(1, BUFFER), u32::MAX - 8),
         (field(1, SIZE), 0),
         (field(1, SIZE), u32::MAX),

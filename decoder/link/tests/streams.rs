@@ -168,3 +168,15 @@ fn a_link_that_cannot_open_gives_a_cause_and_a_next_step() {
         );
     }
 }
+
+#[test]
+fn a_port_alone_means_this_machine() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let live = start(Source::Tcp {
+        address: format!(":{}", listener.local_addr().unwrap().port()),
+        log_address: None,
+        channel: None,
+    });
+    listener.accept().unwrap().0.write_all(b"trace").unwrap();
+    expect(&live, b"trace");
+}

@@ -3,8 +3,9 @@
 use std::process::Command;
 use std::time::Duration;
 
-use emb_board::{Fault, Order, Puppet, wait_for};
+use emb_board::{Fault, Order, PATIENCE, Puppet, wait_for};
 use emb_decoder::model::ThreadState;
+use emb_link::gdb::Client;
 use emb_trace_format::Classes;
 
 use super::rig::{Watch, on_probe};
@@ -139,8 +140,9 @@ fn gdb_shares_the_probe_while_the_trace_goes_on() {
                 .to_owned()
         }))
     });
+    let address = address.unwrap();
     let commands = [
-        &format!("target remote {}", address.unwrap()),
+        &format!("target remote {address}"),
         &format!("x/wd {}", puppet.image.address_of("PUPPET_STEPS").unwrap()),
         "detach",
     ];
@@ -155,11 +157,23 @@ fn gdb_shares_the_probe_while_the_trace_goes_on() {
         "{output:?}"
     );
 
+    // Several rings' worth goes by while a debugger stops and starts the core. Each burst fits.
+    let mut debugger = Client::connect(&address).unwrap();
+    for _ in 0..20 {
+        debugger.stub().send(b"c").unwrap();
+        puppet.order(Order::Steps(50)).unwrap();
+        watch.catch_up(&puppet);
+        debugger.stub().interrupt().unwrap();
+        assert!(debugger.stub().receive(PATIENCE).unwrap().is_some());
+    }
+    debugger.request(b"D").unwrap();
+
     puppet.order(Order::Steps(5)).unwrap();
     watch.catch_up(&puppet);
     let seen = watch.quit();
-    seen.assert_whole(&[8]);
-    assert_eq!(seen.health().halts, 1);
+    seen.assert_whole(&[1008]);
+    assert!(seen.health().bytes > 2 * u64::from(seen.model.boot().ring_bytes));
+    assert_eq!(seen.health().halts, 22);
 }
 
 #[test]

@@ -1,14 +1,12 @@
 //! Reads a target through a GDB server.
 
 use std::collections::BTreeMap;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use emb_decoder::memory::{Memory, MemoryError};
 
 use super::{Connection, GdbError, Incoming, RegisterMap, is_console_output, parse_hex, unescape};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// What GDB assumes of a server that states no packet size.
 const DEFAULT_PACKET_SIZE: usize = 400;
@@ -59,10 +57,12 @@ impl<'a> Client<'a> {
     /// Connects to the server at `HOST:PORT`, or at `:PORT` on this machine.
     pub fn connect(address: &str) -> Result<Self, GdbError> {
         let mut connection =
-            Connection::new(open(address).map_err(|cause| GdbError::Connect {
-                address: address.to_owned(),
-                cause,
-            })?)?;
+            Connection::new(
+                crate::tcp::connect(address).map_err(|cause| GdbError::Connect {
+                    address: address.to_owned(),
+                    cause,
+                })?,
+            )?;
         // Some servers wait for the acknowledgement with which GDB always opens.
         connection.send_byte(b'+')?;
         Self::new(Box::new(connection))
@@ -191,22 +191,6 @@ impl<'a> Client<'a> {
         }
         Ok(())
     }
-}
-
-fn open(address: &str) -> std::io::Result<TcpStream> {
-    let host = if address.starts_with(':') {
-        "localhost"
-    } else {
-        ""
-    };
-    let mut failure = std::io::Error::other("the name has no address");
-    for candidate in format!("{host}{address}").to_socket_addrs()? {
-        match TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT) {
-            Ok(stream) => return Ok(stream),
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
 }
 
 impl Memory for Client<'_> {

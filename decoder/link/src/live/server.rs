@@ -5,12 +5,11 @@
 //! where the user, the port or the banner says that this is J-Link.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use crate::LinkError;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const J_LINK_PORT: u16 = 19021;
 const FIRST_LINE: &[u8] = b"SEGGER J-Link";
 const LAST_LINE: &[u8] = b"Process:";
@@ -55,11 +54,7 @@ impl Server {
     }
 
     fn open(address: &str, wanted: Wanted, read_timeout: Duration) -> io::Result<Self> {
-        let mut result = Err(ErrorKind::AddrNotAvailable.into());
-        for candidate in address.to_socket_addrs()? {
-            result = result.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-        }
-        let stream = result?;
+        let stream = crate::tcp::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(read_timeout))?;
         let is_j_link =

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use emb_decoder::input::{Attachment, Input};
-use emb_trace_format::stretch::MAGIC;
+use emb_trace_format::stretch::{MAGIC, MAX_STRETCH_WORDS};
 
 use super::server::{Server, Wanted};
 use super::{Condition, HOST_TIME_PERIOD, Outlet, Request, Starting};
@@ -17,8 +17,8 @@ const TICK: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(200);
 /// A link is quiet after this long without a byte.
 const SILENCE: Duration = Duration::from_secs(1);
-/// A trace has a sync in every kilobyte, so this much without one is something else.
-const MAX_UNSYNCED_BYTES: usize = 2048;
+/// Every stretch starts with a sync, so more than this without one is something else.
+const MAX_UNSYNCED_BYTES: usize = MAX_STRETCH_WORDS * 4;
 
 type Stream = Box<dyn Read + Send>;
 

@@ -195,8 +195,10 @@ impl Watcher {
             self.backlog = marks_backlog.then_some(None);
             if marks_backlog {
                 reader.calibrate(target)?;
+                // Beside a halted core the counter may have run on, for as long as the halt has lasted.
+                let halted = Core::new(target).state()? == State::Halted;
                 self.inputs
-                    .extend(self.kernel.restate(target, false)?.map(Input::Snapshot));
+                    .extend(self.kernel.restate(target, halted)?.map(Input::Snapshot));
             }
         }
         self.reader = Some(reader);

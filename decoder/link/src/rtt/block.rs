@@ -72,10 +72,15 @@ impl Channel {
 
     fn is_usable(&self) -> bool {
         let fits = self.buffer.checked_add(self.size).is_some();
-        // A name in peripheral space is a wild pointer, and reading there can have effects.
-        let is_named = (1..0x4000_0000).contains(&self.name)
-            || (0x6000_0000..0xA000_0000).contains(&self.name);
-        is_named && self.buffer != 0 && fits && (2..=Sync::MAX_RING_BYTES).contains(&self.size)
+        // Reading a peripheral can have effects. Some chips have RAM among theirs, but then the
+        // block is there too.
+        let is_memory = |address| matches!(address, 1..0x4000_0000 | 0x6000_0000..0xA000_0000);
+        let is_beside_block =
+            self.buffer != 0 && u64::from(self.buffer) >> 20 == self.address >> 20;
+        is_memory(self.name)
+            && (is_memory(self.buffer) || is_beside_block)
+            && fits
+            && (2..=Sync::MAX_RING_BYTES).contains(&self.size)
     }
 
     fn is_called(&self, memory: &mut dyn Memory, name: &CStr) -> Result<bool, MemoryError> {
