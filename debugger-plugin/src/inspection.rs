@@ -134,6 +134,10 @@ impl<'a> Inspection<'a> {
                 "the target ran while it was read, so this may mix several moments; --halt gives one".into(),
             ),
         }
+        if self.snapshot.clock_runs_in_halts {
+            let note = "the clock runs on while the core is halted, so ages and worst figures include any earlier halt; have the chip freeze its timer in debug";
+            self.notes.push(note.into());
+        }
         if self.has_crashed() {
             self.notes.push(
                 "the firmware has crashed, and this is what it left; `crash` tells why".into(),

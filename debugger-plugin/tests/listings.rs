@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use emb_board::{Activity, Fault, Firmware, wait_for};
+use emb_debugger_plugin::debuggee::Debuggee;
+use emb_debugger_plugin::listing::{Typist, run_typed};
+use emb_decoder::elf::Registers;
+use emb_decoder::memory::{Memory, MemoryError};
 use emb_decoder::snapshot::Snapshot;
 use serde_json::{Value, json};
 
@@ -235,12 +239,8 @@ fn a_probe_lists_a_running_target_without_touching_it() {
 fn a_listing_during_which_the_kernel_moved_says_so() {
     /// Lets the firmware go round its loop between any two reads.
     struct Slow<'a>(&'a Rig);
-    impl emb_decoder::memory::Memory for Slow<'_> {
-        fn read(
-            &mut self,
-            address: u64,
-            bytes: &mut [u8],
-        ) -> Result<(), emb_decoder::memory::MemoryError> {
+    impl Memory for Slow<'_> {
+        fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
             self.0.assert_runs();
             bytes.copy_from_slice(&self.0.board.read(address as u32, bytes.len()).unwrap());
             Ok(())
@@ -357,4 +357,39 @@ fn what_a_reset_left_in_ram_is_not_shown_as_the_present() {
         &rig.probe(&probe).run(&["work"]).errors,
         &["what the last boot left"],
     );
+}
+
+#[test]
+fn a_clock_that_runs_during_halts_is_said_to_be_in_the_ages() {
+    /// A halted core whose counter moves by this much at each read.
+    struct Halted<'a>(&'a Rig, u32);
+    impl Memory for Halted<'_> {
+        fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
+            const COUNTER: u32 = 0x4002_8018;
+            let Self(Rig { board, .. }, step) = *self;
+            if address == u64::from(COUNTER) {
+                let later = board.read_word(COUNTER).unwrap().wrapping_add(step);
+                board.write(COUNTER, &later.to_le_bytes()).unwrap();
+            }
+            bytes.copy_from_slice(&board.read(address as u32, bytes.len()).unwrap());
+            Ok(())
+        }
+    }
+    impl Debuggee for Halted<'_> {
+        fn registers(&mut self) -> anyhow::Result<Option<Registers>> {
+            Ok(Some(Registers::default()))
+        }
+    }
+    let rig = Rig::halted();
+    let [frozen, running] = [0, 1000].map(|step| {
+        run_typed(
+            &["work".into()],
+            Typist::Owner,
+            &rig.elf,
+            &mut Halted(&rig, step),
+        )
+        .unwrap()
+    });
+    assert!(!frozen.contains("earlier halt"), "{frozen}");
+    holds(&running, &["age >=", "include any earlier halt"]);
 }

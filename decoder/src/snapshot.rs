@@ -88,6 +88,8 @@ pub struct Snapshot {
     pub now: u64,
     /// False if `now` is only the kernel's last reading of the clock, which makes ages lower bounds.
     pub clock_was_read: bool,
+    /// The counter was seen to run beside the halted core, so it counted earlier halts too.
+    pub clock_runs_in_halts: bool,
     /// The thread whose registers are in the core, or beneath the active exception.
     pub current: ObjectId,
     /// The thread that should run. It differs from `current` while a switch is due.

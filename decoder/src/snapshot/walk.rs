@@ -99,6 +99,7 @@ pub(super) fn read(
         hz: clock.hz,
         now: clock.now,
         clock_was_read: clock.was_read,
+        clock_runs_in_halts: clock.runs_in_halts,
         current: walk.link(kernel, Entry::KernelCurrent)?.unwrap_or_default(),
         next: walk.link(kernel, Entry::KernelNext)?.unwrap_or_default(),
         scheduler_locked: walk.get(kernel, Entry::KernelSchedulerLock)? != 0,
@@ -178,6 +179,7 @@ struct Clock {
     tick_ns: u32,
     now: u64,
     was_read: bool,
+    runs_in_halts: bool,
     /// The kernel time at the kernel's last stamp, and the nanoseconds since.
     ticks: u64,
     since_ticks: u64,
@@ -303,11 +305,9 @@ impl<'a> Walk<'a> {
             read.then_some(u32::from_le_bytes(bytes))
         };
         // A counter that runs on beside a halted core would add the halt to every age.
-        let reading = match core {
-            Core::Running => counter(),
-            Core::Stopped => counter().filter(|&first| counter() == Some(first)),
-            Core::Crashed => None,
-        };
+        let first = (core != Core::Crashed).then(&mut counter).flatten();
+        let runs_in_halts = core == Core::Stopped && first.is_some() && counter() != first;
+        let reading = first.filter(|_| !runs_in_halts);
         let base = self.get(kernel, Entry::KernelStampCounter)? as u32;
         let elapsed = match reading {
             Some(reading) => u64::from(reading.wrapping_sub(base)),
@@ -327,6 +327,7 @@ impl<'a> Walk<'a> {
             tick_ns: tick_ns as u32,
             now: stamp.wrapping_add(elapsed),
             was_read: reading.is_some(),
+            runs_in_halts,
             ticks: self.get(kernel, Entry::KernelTicks)?,
             since_ticks: nanos(elapsed, hz as u32),
         })
