@@ -12,7 +12,7 @@ mod threads;
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use emb_decoder::elf::Elf;
@@ -33,6 +33,7 @@ const IDLE_POLL: Duration = Duration::from_millis(50);
 
 /// A debugger speaks as soon as it has connected.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const GREETING_POLL: Duration = Duration::from_millis(5);
 
 /// A listening GDB server.
 pub struct Server {
@@ -106,7 +107,7 @@ impl Server {
         while !stop() {
             match self.listener.accept() {
                 Ok((debugger, _)) => {
-                    if opens_like_a_debugger(&debugger).unwrap_or(false) {
+                    if opens_like_a_debugger(&debugger, stop) {
                         return Ok(Some(debugger));
                     }
                 }
@@ -131,11 +132,17 @@ impl Server {
 }
 
 /// A port scan must not halt the core, nor a web page, which can send its request to any local port.
-fn opens_like_a_debugger(peer: &TcpStream) -> std::io::Result<bool> {
+fn opens_like_a_debugger(peer: &TcpStream, stop: &dyn Fn() -> bool) -> bool {
     const INTERRUPT: u8 = 3;
-    let mut first = [0];
-    peer.set_nonblocking(false)?;
-    peer.set_read_timeout(Some(GREETING_TIMEOUT))?;
-    peer.peek(&mut first)?;
-    Ok(matches!(first, [b'+' | b'$' | INTERRUPT]))
+    let (mut first, start) = ([0], Instant::now());
+    let is_silent = |error: std::io::Error| error.kind() == ErrorKind::WouldBlock;
+    if peer.set_nonblocking(true).is_ok() {
+        while peer.peek(&mut first).is_err_and(is_silent)
+            && start.elapsed() < GREETING_TIMEOUT
+            && !stop()
+        {
+            std::thread::sleep(GREETING_POLL);
+        }
+    }
+    matches!(first, [b'+' | b'$' | INTERRUPT]) && peer.set_nonblocking(false).is_ok()
 }

@@ -3,12 +3,15 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{ChildStdout, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use emb_board::{Machine, repository};
-use emb_debugger_plugin::server::{Background, LOOPBACK};
+use emb_board::{Machine, PATIENCE, repository};
+use emb_debugger_plugin::server::{Background, LOOPBACK, Server};
+use emb_decoder::elf::Elf;
 use emb_decoder::input::Input;
 use emb_decoder::session::Session;
+use emb_link::gdb::{Client, Connection, Incoming};
 use emb_link::{Live, ProbeArgs, Source, Startup};
 use serde_json::Value;
 
@@ -408,4 +411,33 @@ fn a_handler_is_a_thread_of_its_own_above_the_one_that_it_interrupted() {
         &["idle_thread", "the core is in the handler of TIMER"],
     );
     check_backtraces(&said);
+}
+
+#[test]
+fn raw_memory_is_never_taken_for_console_output() {
+    let upstream = std::net::TcpListener::bind((LOOPBACK, 0)).unwrap();
+    let behind = upstream.local_addr().unwrap().to_string();
+    let elf = repository().join("debugger-plugin/tests/fixtures/version-1.elf");
+    let server = Server::bind((LOOPBACK, 0).into(), Elf::open(elf).unwrap()).unwrap();
+    let done = AtomicBool::new(false);
+    let seen = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut core = Connection::new(upstream.accept().unwrap().0).unwrap();
+            while let Ok(Some(Incoming::Packet(packet))) = core.receive(PATIENCE) {
+                let reply: &[u8] = match packet[..] {
+                    [b'q', b'S', ..] => b"binary-upload+",
+                    [b'x', ..] => b"O",
+                    _ => b"",
+                };
+                core.send(reply).unwrap();
+            }
+        });
+        scope.spawn(|| server.serve_in_front_of(&behind, &|| done.load(Relaxed), &mut drop));
+        let seen = Client::connect(&server.address().unwrap().to_string())
+            .and_then(|mut client| Ok((client.features().join(";"), client.request(b"x0,1")?)));
+        done.store(true, Relaxed);
+        seen
+    });
+    let (features, reply) = seen.unwrap();
+    assert!(!features.contains("binary-upload") && reply.is_empty());
 }

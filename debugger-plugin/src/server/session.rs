@@ -13,7 +13,8 @@ use crate::listing::{Typist, run_typed};
 /// How long one side is waited for before the other gets a turn.
 const TURN: Duration = Duration::from_millis(20);
 /// Features of the server behind that would bypass this one's threads or framing.
-const WITHHELD: [&str; 8] = [
+const WITHHELD: [&str; 9] = [
+    "binary-upload",
     "multiprocess",
     "qXfer:threads",
     "QNonStop",
@@ -157,7 +158,8 @@ impl<'a> Session<'a> {
             (_, [b'G' | b'P', ..]) if !matches!(self.selected_registers(), Whereabouts::Core) => {
                 ERROR.into()
             }
-            _ if ["QThread", "QListThreads", "qThreadStop", "j"]
+            // The reply to `x` is raw memory, which can look like console output. `m` serves instead.
+            _ if ["QThread", "QListThreads", "qThreadStop", "j", "x"]
                 .iter()
                 .any(|p| text.starts_with(p)) =>
             {
