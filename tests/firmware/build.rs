@@ -25,7 +25,13 @@ fn main() {
     let memory = format!("MEMORY {{\n  FLASH : ORIGIN = {flash}\n  RAM : ORIGIN = {ram}\n}}\n");
     let device = INTERRUPTS.map(|name| format!("PROVIDE({name} = DefaultHandler);\n"));
     let out = PathBuf::from(env::var("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(out.join("memory.x"), memory).expect("OUT_DIR is writable");
+    // A partitioned firmware's memory.x comes from its description.
+    println!("cargo::rerun-if-env-changed=EMB_PROFILE");
+    if env::var("EMB_PROFILE").is_ok_and(|profile| profile == "isolated") {
+        _ = fs::remove_file(out.join("memory.x"));
+    } else {
+        fs::write(out.join("memory.x"), memory).expect("OUT_DIR is writable");
+    }
     fs::write(out.join("device.x"), device.concat()).expect("OUT_DIR is writable");
     println!("cargo::rustc-link-search={}", out.display());
     println!("cargo::rustc-link-arg=-Tlink.x");
