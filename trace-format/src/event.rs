@@ -174,9 +174,4 @@ impl Event {
             _ => None,
         }
     }
-
-    /// Whether every event of `kind` implies a switch, to the thread in its first field.
-    pub(crate) const fn always_switches(kind: u32) -> bool {
-        matches!(kind, 7 | 8 | 19..=22)
-    }
 }

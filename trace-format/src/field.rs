@@ -2,6 +2,9 @@
 
 /// Something that a record stores as one or two 32-bit words.
 pub trait Field: Sized {
+    /// Some value, for where any will do.
+    const BLANK: Self;
+
     /// Passes the stored words to `words`.
     fn write(self, words: &mut impl FnMut(u32));
     /// Takes them back. `None` means a choice that this version does not know.
@@ -36,6 +39,8 @@ macro_rules! number_fields {
         pub struct $name(pub $inner);
 
         impl Field for $name {
+            const BLANK: Self = Self(0);
+
             #[inline(always)]
             fn write(self, words: &mut impl FnMut(u32)) {
                 let wide = u64::from(self.0);
@@ -144,6 +149,11 @@ impl Level {
 }
 
 impl Field for Level {
+    const BLANK: Self = Self {
+        of: ObjectType::BLANK,
+        value: 0,
+    };
+
     #[inline(always)]
     fn write(self, words: &mut impl FnMut(u32)) {
         words(self.value << 4 | self.of as u32)
@@ -164,8 +174,10 @@ impl Field for Level {
 }
 
 macro_rules! plain_fields {
-    ($($type:ty as $value:ident, $store:expr, $load:expr;)+) => {$(
+    ($($type:ty as $value:ident, $blank:expr, $store:expr, $load:expr;)+) => {$(
         impl Field for $type {
+            const BLANK: Self = $blank;
+
             #[inline(always)]
             fn write(self, words: &mut impl FnMut(u32)) {
                 words($store(self))
@@ -184,10 +196,10 @@ macro_rules! plain_fields {
 }
 
 plain_fields! {
-    u32 as Number, core::convert::identity, core::convert::identity;
-    bool as Flag, u32::from, |word| word != 0;
+    u32 as Number, 0, core::convert::identity, core::convert::identity;
+    bool as Flag, false, u32::from, |word| word != 0;
     // Zigzag, so that small negative numbers stay short.
-    i32 as Signed, |n: i32| (n << 1 ^ n >> 31) as u32, |w: u32| (w >> 1) as i32 ^ -((w & 1) as i32);
+    i32 as Signed, 0, |n: i32| (n << 1 ^ n >> 31) as u32, |w: u32| (w >> 1) as i32 ^ -((w & 1) as i32);
 }
 
 choices! {

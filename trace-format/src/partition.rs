@@ -93,6 +93,8 @@ impl core::fmt::Display for Rights {
 }
 
 impl Field for Rights {
+    const BLANK: Self = Self(0);
+
     #[inline]
     fn write(self, words: &mut impl FnMut(u32)) {
         words(self.bits())

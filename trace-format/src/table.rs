@@ -29,6 +29,8 @@ macro_rules! choices {
         }
 
         impl $crate::field::Field for $name {
+            const BLANK: Self = [$(Self::$choice),+][0];
+
             #[inline(always)]
             fn write(self, words: &mut impl FnMut(u32)) {
                 words(self as u32)
@@ -67,12 +69,15 @@ macro_rules! records {
             pub const KINDS: &'static [(u8, u8, &'static str)] =
                 &[$(($first, *[$first $(, $last)?].last().unwrap(), $text),)+];
 
-            /// The class of the records of `kind`.
-            pub const fn class_of(kind: u32) -> $crate::Classes {
-                match kind {
-                    $($first $(..= $last)? => $crate::Classes::$class,)+
-                    _ => $crate::Classes::NONE,
-                }
+            /// A record of `kind` with no object in any field, for tables that are made at compile time.
+            pub const fn blank(kind: u32) -> Option<Self> {
+                Some(match kind {
+                    $($first $(..= $last)? => Self::$record {
+                        $($field: $crate::field::Field::BLANK,)*
+                        $($variant: $crate::field::Field::BLANK,)?
+                    },)+
+                    _ => return None,
+                })
             }
 
             /// The record's name.

@@ -85,10 +85,11 @@ impl<'r> Head<'r> {
     #[inline(always)]
     pub(super) fn aim(&self, words: &'r [AtomicU32], published: &'r AtomicU32, offset: u32) {
         self.close();
-        let word = offset as usize / 4;
+        let word = Some(offset as usize / 4).filter(|&word| word < words.len());
         self.base.set(words.as_ptr());
+        // From the slice: a pointer made from a reference to one word may not reach the others.
         self.next
-            .set(words.get(word).map_or(words.as_ptr(), ptr::from_ref));
+            .set(words.as_ptr().wrapping_add(word.unwrap_or(0)));
         self.published.set(published);
         self.size.set(words.len() as u32 * 4);
     }

@@ -60,9 +60,11 @@ static CLASS_OF: [u8; FIRST_OPTIONAL_KIND as usize] = {
     let mut table = [0; _];
     let mut kind = 0;
     while kind < table.len() {
-        table[kind] = Event::class_of(kind as u32).bits() as u8;
-        if Event::always_switches(kind as u32) {
-            table[kind] |= IMPLIES_SWITCH;
+        if let Some(event) = Event::blank(kind as u32) {
+            table[kind] = event.class().bits() as u8;
+            if event.implied_switch().is_some() {
+                table[kind] |= IMPLIES_SWITCH;
+            }
         }
         kind += 1;
     }
