@@ -19,9 +19,9 @@ use unfinished::Unfinished;
 
 use crate::figure::{Figure, Kind, Metric, Rank, figures};
 use crate::model::{Known, Model, Observer, class_names};
-use crate::stats::Report;
+use crate::stats::{Report, Stats};
 use crate::units::{Ns, counted};
-use crate::why::{Explanation, Selection, Why, unseen_interrupts};
+use crate::why::{Explanation, LongInterrupts, Selection, Why, cpu_usage, unseen_interrupts};
 
 /// A clock whose tick is within this share of a limit is taken at its word.
 const TICKS_IN_A_LIMIT: u64 = 10;
@@ -92,6 +92,9 @@ pub struct Check {
     unfinished: Unfinished,
     latencies: Option<Why>,
     durations: Option<Why>,
+    interrupts: Option<LongInterrupts>,
+    /// All the statistics, which explain a share of the CPU.
+    usage: Option<Stats>,
 }
 
 impl Check {
@@ -111,7 +114,15 @@ impl Check {
                 ..Selection::default()
             }))
         };
+        let any = |is_it: fn(&Budget) -> bool| budgets.iter().any(is_it);
+        let longest = Selection {
+            count: 1,
+            ..Selection::default()
+        };
         Self {
+            interrupts: any(|it| it.may_limit(Kind::Interrupt) && it.metric != Metric::Cpu)
+                .then(|| LongInterrupts::new(longest)),
+            usage: any(|it| it.metric == Metric::Cpu).then(Stats::default),
             samples: Samples::new(&budgets),
             unfinished: Unfinished::default(),
             latencies: why(false),
@@ -123,7 +134,8 @@ impl Check {
     /// What must follow the trace, in one pass or in two.
     pub fn observer(&mut self, pass: Pass) -> impl Observer {
         let measures = (&mut self.samples, &mut self.unfinished);
-        let explains = (&mut self.latencies, &mut self.durations);
+        let delays = (&mut self.latencies, &mut self.durations);
+        let explains = (delays, (&mut self.interrupts, &mut self.usage));
         (
             (pass != Pass::Explain).then_some(measures),
             (pass != Pass::Measure).then_some(explains),
@@ -363,6 +375,10 @@ impl Evidence<'_> {
     }
 
     fn worst_case(&self, kind: Kind, name: &str, metric: Metric) -> Option<Explanation> {
+        if metric == Metric::Cpu {
+            let report = self.check.usage.as_ref()?.report(self.model);
+            return (report.covered_ns > 0).then(|| cpu_usage(self.model, &report, kind, name));
+        }
         let Check {
             latencies,
             durations,
@@ -387,7 +403,14 @@ impl Evidence<'_> {
                 why.worst_wakes(model, named),
                 why.still_waiting(model, |thread, _| named(thread)),
             ),
-            Kind::System | Kind::Interrupt => return None,
+            Kind::System => return None,
+            Kind::Interrupt => {
+                let is_it = |irq| model.irqs()[irq].name == name;
+                (
+                    self.check.interrupts.as_ref()?.longest(model, is_it),
+                    Vec::new(),
+                )
+            }
             Kind::Item => {
                 let items = model
                     .items()

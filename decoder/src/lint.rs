@@ -10,7 +10,9 @@ mod finding;
 mod handlers;
 mod inversion;
 mod items;
+mod mutexes;
 mod system;
+mod timing;
 
 use emb_trace_format::CancelFound;
 
@@ -18,8 +20,8 @@ pub use catalogue::{Lint, UnknownLint};
 pub use finding::{Allowance, Evidence, Finding, Subject};
 
 use crate::model::{
-    BitsSet, BitsTaken, Ended, ItemIx, Known, Model, Notice, ObjectIx, ObjectUsed, Observer, Site,
-    Started, Step, Submitted, ThreadIx, Wait, Woke,
+    BitsSet, BitsTaken, Ended, IrqIx, ItemIx, Known, Model, Notice, ObjectIx, ObjectUsed, Observer,
+    Site, Started, Step, Submitted, ThreadIx, Wait, Woke,
 };
 use finding::Ledger;
 
@@ -42,6 +44,8 @@ pub struct Lints {
     handlers: handlers::Handlers,
     items: items::Items,
     inversion: inversion::Inversions,
+    mutexes: mutexes::Mutexes,
+    timing: timing::Timing,
     system: system::System,
     next_sweep: u64,
 }
@@ -59,13 +63,15 @@ impl Lints {
         findings
     }
 
-    fn detectors(&mut self) -> [&mut dyn Detector; 6] {
+    fn detectors(&mut self) -> [&mut dyn Detector; 8] {
         [
             &mut self.bits,
             &mut self.bindings,
             &mut self.handlers,
             &mut self.items,
             &mut self.inversion,
+            &mut self.mutexes,
+            &mut self.timing,
             &mut self.system,
         ]
     }
@@ -82,7 +88,8 @@ impl Lints {
     fn all(&mut self) -> impl Observer {
         let work = (&mut self.handlers, &mut self.items);
         let threads = ((&mut self.bits, &mut self.bindings), &mut self.inversion);
-        ((work, threads), &mut self.system)
+        let time = (&mut self.mutexes, &mut self.timing);
+        ((work, threads), (time, &mut self.system))
     }
 }
 
@@ -114,6 +121,8 @@ impl Observer for Lints {
         event(step: &Step);
         blocked(thread: ThreadIx, wait: &Wait);
         woke(woke: &Woke);
+        interrupt_entered(irq: IrqIx);
+        interrupt_left(irq: IrqIx, duration: Known<u64>);
         bits_set(set: &BitsSet);
         bits_taken(taken: &BitsTaken);
         bound(object: ObjectIx, ready: bool, site: Site);

@@ -361,6 +361,15 @@ impl Model {
         Some(printable(&name).into_owned())
     }
 
+    /// When and where the owner of `mutex` locked it, if the trace shows that.
+    pub fn locking(&self, mutex: ObjectIx) -> Known<Locking> {
+        let mutex = &self[mutex];
+        mutex.owner.flatten()?;
+        mutex
+            .locking
+            .filter(|locking| self.since(locking.time).is_some())
+    }
+
     /// What to show for an id of the running firmware, of whatever kind.
     pub fn label(&self, id: ObjectId) -> String {
         printable(&self.symbols().label(id.0)).into_owned()

@@ -7,7 +7,9 @@
 mod cause;
 mod chain;
 mod explanation;
+mod interrupts;
 mod tape;
+mod usage;
 
 use std::cmp::Reverse;
 
@@ -16,7 +18,9 @@ use emb_trace_format::{Event, SubmitResult, WaitReason};
 pub use cause::PartKind;
 pub use chain::{Hop, HopKind};
 pub(crate) use explanation::unseen_interrupts;
-pub use explanation::{Explanation, Part};
+pub use explanation::{Explanation, Owner, Part};
+pub use interrupts::LongInterrupts;
+pub(crate) use usage::cpu_usage;
 
 use crate::model::{
     BitsSet, BitsTaken, Ended, IrqIx, ItemIx, Known, Model, Notice, Observer, Per, Started, Step,
@@ -329,11 +333,13 @@ impl Observer for Why {
         if wait.reason != WaitReason::Work && model[thread].is_queue() {
             self.tape.reassess(model, thread);
         }
+        self.tape.follow_owners(model);
     }
 
     #[inline(always)]
     fn woke(&mut self, model: &Model, woke: &Woke) {
         self.tape.release(model, woke.thread);
+        self.tape.follow_owners(model);
         if !model[woke.thread].is_queue() {
             self.chains.woke(model, woke);
         }

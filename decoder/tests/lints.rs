@@ -512,3 +512,65 @@ fn findings_can_be_denied_and_allowed_by_name() {
     assert_eq!(status(&["--deny", "--allow", "priority-inversion=SPI"]), 1);
     assert_eq!(status(&["--deny", "--allow", "inversion"]), 2);
 }
+
+#[test]
+fn blocked_with_mutex_but_not_a_long_computation_with_one() {
+    static SHARED: Mutex<()> = Mutex::new(());
+    let app = |cx: &Context| {
+        let low = |cx: &Context| {
+            let _guard = SHARED.lock(cx, Forever).unwrap();
+            match faulty() {
+                true => cx.sleep(5.millis()).unwrap(),
+                false => busy(5.millis()),
+            }
+        };
+        LOW.start(&STACKS[2], low).unwrap();
+        cx.sleep(1.millis()).unwrap();
+        drop(SHARED.lock(cx, Forever).unwrap());
+    };
+    let name = |sim: &Sim| emb::names!(sim, SHARED);
+    let finding = both_ways(Lint::BlockedWithMutex, "lints::SHARED", app, name);
+    let told =
+        "lints::APP waited 4.00 ms for lints::SHARED while its owner lints::LOW was sleeping";
+    assert_eq!((&*finding.message, finding.evidence.len()), (told, 3));
+}
+
+#[test]
+fn timer_drift_but_not_a_deadline_that_moves_by_the_period() {
+    static RUNS: Semaphore = Semaphore::new(0);
+    static POLL: DelayedWork = DelayedWork::new(|_| {
+        RUNS.give().unwrap();
+        busy((400 + RUNS.count() % 2 * 200).micros());
+        let next = Instant::BOOT + 10.millis() * RUNS.count();
+        match faulty() {
+            true => POLL.schedule(&QUEUE, 10.millis()).unwrap(),
+            false => POLL.schedule_at(&QUEUE, next).unwrap(),
+        }
+    });
+    let app = |_: &Context| QUEUE.submit(POLL.work()).unwrap();
+    let finding = both_ways(Lint::TimerDrift, "lints::POLL", app, |sim| {
+        emb::names!(sim, POLL)
+    });
+    assert!(
+        finding
+            .message
+            .ends_with("for 10.0 ms on every run, but runs every 10.5 ms"),
+        "{finding}"
+    );
+}
+
+#[test]
+fn slow_interrupt_but_not_the_one_that_it_interrupted() {
+    static INNER: Interrupt = Interrupt::new(2, 2, || busy(1500.micros()));
+    static OUTER: Interrupt = Interrupt::new(1, 1, || {
+        busy(900.micros());
+        INNER.pend();
+    });
+    let sim = Sim::new();
+    emb::names!(sim, INNER, OUTER);
+    OUTER.pend_after(1.millis());
+    let found = findings(&Recording::of(sim, 10));
+    let kinds: Vec<_> = found.iter().map(|it| (it.lint, &*it.subject)).collect();
+    assert_eq!(kinds, [(Lint::SlowInterrupt, "INNER")]);
+    assert!(found[0].message.starts_with("INNER ran for 1.50 ms"));
+}

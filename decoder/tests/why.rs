@@ -433,3 +433,92 @@ fn without_the_trampoline_no_code_is_blamed_on_qemu() {
         "latency::SLOW or an untraced interrupt (SPI0)"
     );
 }
+
+#[test]
+fn a_wait_for_a_mutex_is_split_by_what_its_owner_did() {
+    static SHARED: Mutex<()> = Mutex::new(());
+    static LOCKS: Work = Work::new(|cx| drop(SHARED.lock(cx, Forever).unwrap()));
+    const FIRST_LINE: u32 = line!() + 2;
+    let owner = |cx: &Context| {
+        let _guard = SHARED.lock(cx, Forever).unwrap();
+        QUEUE.submit(&LOCKS).unwrap();
+        QUEUE.submit(&LATE).unwrap();
+        cx.sleep_until(Instant::BOOT + 3.millis()).unwrap();
+        busy(200.micros());
+    };
+    let sim = boot();
+    emb::names!(sim, SHARED, LOCKS);
+    LOW.start(&STACKS[1], owner).unwrap();
+    let case = worst_start(&Recording::of(sim, 10));
+    let blocked = |micros| (PartKind::Blocked, "why::LOCKS", micros);
+    assert_eq!(parts(&case), [blocked(3000), blocked(200)]);
+    let owners = case
+        .parts
+        .iter()
+        .map(|part| part.owner.as_ref().unwrap().to_string());
+    let line = |offset| format!("{}:{}", file!(), FIRST_LINE + offset);
+    let locked = format!("why::LOW had locked it at {}", line(0));
+    let slept = format!("{locked}, and was sleeping at {}", line(3));
+    assert_eq!(owners.collect::<Vec<_>>(), [slept.as_str(), &locked]);
+    assert!(case.to_string().contains(&slept));
+}
+
+#[test]
+fn a_long_interrupt_is_split_at_its_spans_and_calls_and_a_breach_says_so() {
+    static INNER: Interrupt = Interrupt::new(2, 2, || busy(70.micros()));
+    static OUTER: Interrupt = Interrupt::new(1, 1, || {
+        busy(300.micros());
+        QUEUE.submit(&LATE).unwrap();
+        let span = emb::span!("checksum");
+        INNER.pend_after(100.micros());
+        busy(900.micros());
+        drop(span);
+        busy(5.micros());
+    });
+    let sim = boot();
+    emb::names!(sim, INNER, OUTER);
+    OUTER.pend_after(1.millis());
+    let capture = Recording::of(sim, 10).capture();
+    let json = |command: &str| -> Value {
+        let arguments: Vec<_> = command.split(' ').chain(["-", "--json"]).collect();
+        serde_json::from_str(&embtrace(&arguments, &capture).stdout).unwrap()
+    };
+    let told = |case: &Value| -> Vec<String> {
+        let parts = case["parts"].as_array().unwrap().iter();
+        let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
+        let tell =
+            |it: &Value| format!("{} {} {}", it["ns"], text(&it["name"]), text(&it["detail"]));
+        parts.map(tell).collect()
+    };
+    let case = &json("why --interrupt outer")[0];
+    let expected = [
+        "900000 OUTER in the span \"checksum\"",
+        "300000 OUTER up to its work_submit",
+        "70000 INNER -",
+        "5000 OUTER up to its return",
+    ];
+    assert_eq!(told(case), expected);
+    assert!(
+        case["parts"][1]["site"]
+            .as_str()
+            .unwrap()
+            .contains("why.rs:")
+    );
+    assert_eq!(
+        json("check --max-duration OUTER=1ms")["results"][0]["why"],
+        *case
+    );
+    assert_eq!(
+        embtrace(&["why", "-", "--interrupt", "absent"], &capture).status,
+        2
+    );
+
+    let expected = [
+        "1205000 OUTER 1 run of 1.21 ms on average",
+        "70000 INNER 1 run of 70.0 us on average",
+        "10000 why::LATE 1 run of 10.0 us on average",
+    ];
+    let usage = |limit| told(&json(&format!("check --max-cpu {limit}"))["results"][0]["why"]);
+    assert_eq!(usage("0.1%"), expected);
+    assert_eq!(usage("QUEUE=0.001%"), expected[2..]);
+}

@@ -126,7 +126,13 @@ impl Budget {
     }
 
     pub(super) fn applies_to(&self, kind: Kind, name: &str) -> bool {
-        self.may_limit(kind) && self.name.as_ref().is_none_or(|own| is_named(name, own))
+        // PendSV is the kernel's work for the trace, and no interrupt of the application's.
+        let is_general = (kind, name) != (Kind::Interrupt, "PendSV");
+        self.may_limit(kind)
+            && self
+                .name
+                .as_ref()
+                .map_or(is_general, |own| is_named(name, own))
     }
 }
 

@@ -271,8 +271,19 @@ pub struct Object {
     pub level: Known<u32>,
     /// The thread that has locked it, if it is a mutex.
     pub owner: Known<Option<ThreadIx>>,
+    /// The last lock that the trace showed. See [`super::Model::locking`].
+    pub(super) locking: Option<Locking>,
     /// The bit that it sets when it becomes ready.
     pub binding: Known<Option<Binding>>,
+}
+
+/// How a mutex came to its owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Locking {
+    /// When.
+    pub time: u64,
+    /// The line of the lock.
+    pub site: Site,
 }
 
 impl Object {
@@ -305,4 +316,11 @@ pub struct Irq {
     pub untraced: bool,
     /// Its entry has been seen, so it traces itself even where the vector table does not.
     pub(super) entered: bool,
+}
+
+impl Irq {
+    /// Whether it is PendSV, in which the kernel restates itself for the trace. It delays no interrupt.
+    pub fn is_kernel_service(&self) -> bool {
+        self.id == ObjectId(14)
+    }
 }

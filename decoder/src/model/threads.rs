@@ -5,8 +5,8 @@ use emb_trace_format::{
 };
 
 use super::{
-    Context, Model, ObjectIx, ObjectUsed, Observer, Operation, Site, Switched, Thread, ThreadIx,
-    ThreadState, Wait, Woke,
+    Context, Locking, Model, ObjectIx, ObjectUsed, Observer, Operation, Site, Switched, Thread,
+    ThreadIx, ThreadState, Wait, Woke,
 };
 
 /// The classes whose events block and wake threads without saying so.
@@ -223,11 +223,16 @@ impl Model {
         if let (Some(index), WakeResult::Satisfied) = (object, result) {
             self.last_use = Some((index, site));
             let locks = self[thread].wait().map(|w| w.reason) == Some(WaitReason::Lock);
+            let locking = self[thread].wait().map(|wait| Locking {
+                time: self.now,
+                site: wait.site,
+            });
             let recorded = self.records(Classes::SYNC);
             let object = &mut self.objects[index];
             if recorded && (locks || object.kind == Some(ObjectType::Mutex)) {
                 object.kind = Some(ObjectType::Mutex);
                 (object.level, object.owner) = (Some(1), Some(Some(thread)));
+                object.locking = locking;
             } else if object.kind.is_none() {
                 // Another waiter's restatement may have named an owner, and this may be a hand-over.
                 object.owner = None;
@@ -251,9 +256,15 @@ impl Model {
         let object = &mut self.objects[index];
         object.learn(level);
         if level.of != ObjectType::Mutex || level.value == 0 {
-            object.owner = Some(None);
+            (object.owner, object.locking) = (Some(None), None);
         } else if operation != Operation::Miss {
             object.owner = self.thread.map(Some);
+            if (operation, level.value) == (Operation::Get, 1) {
+                object.locking = Some(Locking {
+                    time: self.now,
+                    site,
+                });
+            }
         }
         let used = ObjectUsed {
             object: index,

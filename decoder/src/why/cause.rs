@@ -3,7 +3,7 @@
 use emb_trace_format::{SiteId, WaitReason};
 use serde::Serialize;
 
-use crate::model::{Context, Interner, Ix, ObjectIx};
+use crate::model::{Context, Interner, Ix, ObjectIx, ThreadIx};
 
 /// What kept a handler from starting, or a thread from running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -58,6 +58,16 @@ pub(super) struct Cause {
     pub site: SiteId,
     pub reason: WaitReason,
     pub object: Option<ObjectIx>,
+    /// Who had the mutex that it waited for.
+    pub owner: Option<Holder>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Holder {
+    pub thread: ThreadIx,
+    pub locked_at: SiteId,
+    /// Its own wait, if it was blocked too.
+    pub wait: Option<(WaitReason, Option<ObjectIx>, SiteId)>,
 }
 
 impl Cause {
@@ -70,10 +80,11 @@ impl Cause {
             site: SiteId::NONE,
             reason: WaitReason::None,
             object: None,
+            owner: None,
         }
     }
 
-    /// Different for each cause, short of two sites 128 MiB apart. A site implies its reason.
+    /// Different for each cause without an owner, short of two sites 128 MiB apart. A site implies its reason.
     fn key(self) -> u64 {
         let object = self.object.map_or(0, |object| object.index() as u64 + 1);
         let who = u64::from(self.context.key());
@@ -94,6 +105,9 @@ pub(super) struct Tally {
 impl Tally {
     #[inline]
     pub fn add(&mut self, cause: Cause, ns: u64) {
+        if cause.owner.is_some() {
+            return self.add_owned(cause, ns);
+        }
         match self.positions.get(cause.key()) {
             Some(position) => self.shares[position].1 += ns,
             None if ns == 0 => {}
@@ -101,6 +115,15 @@ impl Tally {
                 self.positions.insert(cause.key(), self.shares.len());
                 self.shares.push((cause, ns));
             }
+        }
+    }
+
+    /// There are few of these, and a key has no room for them.
+    #[cold]
+    fn add_owned(&mut self, cause: Cause, ns: u64) {
+        match self.shares.iter_mut().find(|share| share.0 == cause) {
+            Some(share) => share.1 += ns,
+            None => self.shares.push((cause, ns)),
         }
     }
 

@@ -28,6 +28,12 @@ pub struct Explanation {
     /// The thread, for a wake.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
+    /// The interrupt, for a run of its handler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupt: Option<String>,
+    /// The time is the processor's, used over this much of the trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_over_ns: Option<u64>,
     /// Which boot of the trace it was in, from 1.
     pub boot: u64,
     /// When the handler started or the thread ran.
@@ -63,9 +69,47 @@ pub struct Part {
     pub detail: Option<String>,
     /// Where a handler blocked, or a lock was taken.
     pub site: Option<String>,
+    /// Who had the mutex that a handler waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+}
+
+/// The owner of a mutex. It displays as a line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Owner {
+    /// The thread.
+    pub name: String,
+    /// Where it locked the mutex.
+    pub locked_at: Option<String>,
+    /// What it was blocked on itself, if it was.
+    pub detail: Option<String>,
+    /// Where it blocked.
+    pub site: Option<String>,
 }
 
 impl Explanation {
+    /// A time that has ended, with nothing named and no chain.
+    pub(super) fn of_parts(end: Moment, simulated: bool, ns: u64, mut parts: Vec<Part>) -> Self {
+        parts.retain(|part| part.ns > 0);
+        parts.sort_by_key(|part| Reverse(part.ns));
+        Self {
+            queue: None,
+            item: None,
+            thread: None,
+            interrupt: None,
+            cpu_over_ns: None,
+            boot: end.boot,
+            time_ns: end.time_ns,
+            latency_ns: ns,
+            is_duration: false,
+            ended: true,
+            simulated,
+            parts,
+            chain: Vec::new(),
+            end_to_end_ns: None,
+        }
+    }
+
     pub(super) fn new(model: &Model, delay: &Delay, shares: &Shares, chain: Vec<Hop>) -> Self {
         let explained: u64 = shares.iter().map(|&(_, ns)| ns).sum();
         let rest = (Cause::UNKNOWN, delay.ns.saturating_sub(explained));
@@ -78,26 +122,26 @@ impl Explanation {
                 part.name.clone(),
                 part.detail.clone(),
                 part.site.clone(),
+                part.owner.clone(),
             );
             sums.entry(key).or_insert(part).ns += ns;
         }
-        let mut parts: Vec<Part> = sums.into_values().collect();
-        parts.sort_by_key(|part| Reverse(part.ns));
+        let parts = sums.into_values().collect();
+        let end = Moment {
+            boot: delay.boot,
+            time_ns: delay.end,
+        };
         let thread = &model[delay.waiter.thread].name;
         let ends = chain.first().zip(chain.last()).filter(|_| chain.len() > 1);
         Self {
             queue: delay.item.map(|_| thread.clone()),
             item: delay.item.map(|item| model[item].name.clone()),
             thread: delay.item.is_none().then(|| thread.clone()),
-            boot: delay.boot,
-            time_ns: delay.end,
-            latency_ns: delay.ns,
             is_duration: delay.is_duration,
             ended: delay.ended,
-            simulated: delay.simulated,
-            parts,
             end_to_end_ns: ends.map(|(first, last)| last.time_ns.saturating_sub(first.time_ns)),
             chain,
+            ..Self::of_parts(end, delay.simulated, delay.ns, parts)
         }
     }
 
@@ -115,7 +159,16 @@ impl Explanation {
             .queue
             .as_ref()
             .or(self.thread.as_ref())
+            .or(self.interrupt.as_ref())
             .map_or("", String::as_str);
+        if let Some(over) = self.cpu_over_ns {
+            let who = self
+                .item
+                .as_deref()
+                .or(Some(thread).filter(|it| !it.is_empty()));
+            let (who, over) = (who.unwrap_or("the firmware"), Ns(over));
+            return format!("{who} ran for {latency} in {over}{simulated}");
+        }
         let what = match (&self.item, self.ended) {
             (Some(item), true) if self.is_duration => format!("{item} took {latency} on {thread}"),
             (Some(item), false) if self.is_duration => {
@@ -125,6 +178,7 @@ impl Explanation {
             (Some(item), false) => {
                 format!("{item} was still waiting {latency} after its submit to {thread}")
             }
+            (None, _) if self.is_duration => format!("interrupt {thread} took {latency}"),
             (None, true) => format!("{thread} ran {latency} after its wake"),
             (None, false) => format!("{thread} was still waiting {latency} after its wake"),
         };
@@ -145,6 +199,17 @@ pub(crate) fn unseen_interrupts(model: &Model, build_id: u32) -> Option<String> 
 }
 
 impl Part {
+    pub(super) fn of(kind: PartKind, name: &str, ns: u64) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            ns,
+            detail: None,
+            site: None,
+            owner: None,
+        }
+    }
+
     fn new(model: &Model, cause: Cause, build_id: u32, unseen: Option<&str>) -> Self {
         let who = model.name(cause.context).map(str::to_owned);
         let (kind, name, detail) = match (cause.kind, cause.context, unseen) {
@@ -173,13 +238,20 @@ impl Part {
             },
             _ => (cause.kind, who, None),
         };
-        let id = cause.site;
+        let line = |id| model.site_label(Site { build_id, id });
+        let owner = cause.owner.map(|owner| Owner {
+            name: model[owner.thread].name.clone(),
+            locked_at: line(owner.locked_at),
+            detail: (owner.wait).map(|(reason, on, _)| crate::names::wait(model, reason, on)),
+            site: owner.wait.and_then(|(.., site)| line(site)),
+        });
         Self {
             kind,
             name: name.unwrap_or_else(|| kind.name().into()),
             ns: 0,
             detail,
-            site: model.site_label(Site { build_id, id }),
+            site: line(cause.site),
+            owner,
         }
     }
 }
@@ -208,6 +280,18 @@ impl fmt::Display for Part {
     }
 }
 
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = |site: &Option<String>| {
+            site.as_ref()
+                .map_or(String::new(), |site| format!(" at {site}"))
+        };
+        write!(f, "{} had locked it{}", self.name, at(&self.locked_at))?;
+        let was = |detail| write!(f, ", and was {detail}{}", at(&self.site));
+        self.detail.iter().try_for_each(was)
+    }
+}
+
 impl fmt::Display for Hop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_subject(f, self.kind.name(), &self.name, [&self.detail, &self.site])
@@ -225,7 +309,10 @@ impl fmt::Display for Explanation {
         let (unattributed, rest): (Vec<_>, Vec<_>) =
             (rest.iter()).partition(|part| part.kind == PartKind::Unattributed);
         for part in listed {
-            share(part.ns, part)?;
+            match &part.owner {
+                Some(owner) => share(part.ns, &format_args!("{part}\n{:23}{owner}", ""))?,
+                None => share(part.ns, part)?,
+            }
         }
         for (parts, kind) in [(rest, "smaller"), (unattributed, "unattributed")] {
             if !parts.is_empty() {

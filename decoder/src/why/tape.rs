@@ -5,8 +5,8 @@
 
 use emb_trace_format::{SiteId, WaitReason};
 
-use super::cause::{Cause, PartKind, Shares, Tally};
-use crate::model::{Context, ItemIx, Model, Per, ThreadIx, ThreadState};
+use super::cause::{Cause, Holder, PartKind, Shares, Tally};
+use crate::model::{Context, ItemIx, Model, ObjectIx, Per, ThreadIx, ThreadState};
 
 /// With the chains, this many slices stay in a second-level cache.
 const SLICES: usize = 8192;
@@ -27,6 +27,8 @@ pub(super) struct Tape {
     length: usize,
     threads: Per<ThreadIx, Past>,
     open_holds: usize,
+    /// The queues that wait to lock a mutex.
+    lockers: Vec<ThreadIx>,
 }
 
 #[derive(Clone, Copy)]
@@ -150,6 +152,7 @@ impl Tape {
         self.slices.clear();
         (self.start, self.length) = (model.now(), SLICES);
         (self.threads, self.open_holds) = (Per::default(), 0);
+        self.lockers.clear();
         if model.context() == Context::Unknown {
             (self.lock_site, self.masked_site) = (SiteId::NONE, None);
         }
@@ -173,6 +176,16 @@ impl Tape {
         }
     }
 
+    /// A thread has blocked or woken, and it may own a mutex that a queue waits for.
+    #[inline(always)]
+    pub fn follow_owners(&mut self, model: &Model) {
+        if !self.lockers.is_empty() {
+            for queue in self.lockers.clone() {
+                self.reassess(model, queue);
+            }
+        }
+    }
+
     pub fn reassess_all(&mut self, model: &Model) {
         for (queue, _) in model.queues() {
             self.reassess(model, queue);
@@ -193,6 +206,10 @@ impl Tape {
             }
         }
         self.open_holds += usize::from(cause.is_some());
+        self.lockers.retain(|&locker| locker != queue);
+        if cause.is_some_and(|cause| cause.reason == WaitReason::Lock) {
+            self.lockers.push(queue);
+        }
         past.held = cause.map(|cause| Hold {
             from: now,
             until: u64::MAX,
@@ -295,6 +312,8 @@ fn obstacle(model: &Model, queue: ThreadIx) -> Option<Cause> {
             site: wait.site.id,
             reason: wait.reason,
             object: wait.object,
+            owner: (wait.object.filter(|_| wait.reason == WaitReason::Lock))
+                .and_then(|mutex| holder(model, mutex)),
         }),
         ThreadState::Unstarted | ThreadState::Terminated => {
             Some(Cause::of(PartKind::NotStarted, Context::Thread(queue)))
@@ -302,6 +321,17 @@ fn obstacle(model: &Model, queue: ThreadIx) -> Option<Cause> {
         ThreadState::Unknown if model.running_thread() == Some(queue) => None,
         ThreadState::Unknown => Some(Cause::UNKNOWN),
     }
+}
+
+fn holder(model: &Model, mutex: ObjectIx) -> Option<Holder> {
+    let thread = model[mutex].owner??;
+    Some(Holder {
+        thread,
+        locked_at: model
+            .locking(mutex)
+            .map_or(SiteId::NONE, |locking| locking.site.id),
+        wait: (model[thread].wait()).map(|wait| (wait.reason, wait.object, wait.site.id)),
+    })
 }
 
 /// When each open wait for `thread` began: its own since a wake, or those of its queue's items.

@@ -94,16 +94,20 @@ fn parts(why: &Explanation, most: usize) -> Vec<Line<'static>> {
         .iter()
         .zip(FILLS.iter().cycle())
         .enumerate()
-        .map(|(index, (part, fill))| {
+        .flat_map(|(index, (part, fill))| {
             let text = Span::styled(
                 part.to_string(),
                 if index == 0 { BOLD } else { Style::new() },
             );
-            Line::from(vec![
+            let line = Line::from(vec![
                 Span::styled(*fill, colour(part.kind)),
                 share(part.ns).into(),
                 text,
-            ])
+            ]);
+            let owner = part.owner.as_ref().filter(|_| index == 0);
+            [line]
+                .into_iter()
+                .chain(owner.map(|owner| format!("{:19}{owner}", "").into()))
         });
     let rest_ns = rest.iter().map(|part| part.ns).sum();
     let rest = (!rest.is_empty())

@@ -6,11 +6,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use emb_decoder::model::Model;
 use emb_decoder::names::is_named;
-use emb_decoder::why::{Explanation, Selection, Why};
+use emb_decoder::why::{Explanation, LongInterrupts, Selection, Why};
 
 use crate::output;
 use crate::select::{TimeArguments, require};
 use crate::source::Source;
+
+const NOT_OF_INTERRUPTS: [&str; 5] = ["item", "queue", "thread", "threads", "waiting"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,6 +33,12 @@ pub struct Arguments {
     /// Explain how long the handlers took instead
     #[arg(long, conflicts_with_all = ["thread", "threads"])]
     durations: bool,
+    /// Explain how long this interrupt's handler took instead
+    #[arg(long, value_name = "NAME", conflicts_with_all = NOT_OF_INTERRUPTS)]
+    interrupt: Option<String>,
+    /// Explain how long all interrupt handlers took instead
+    #[arg(long, conflicts_with_all = NOT_OF_INTERRUPTS)]
+    interrupts: bool,
     /// Explain what is still waiting at the end of the capture instead
     #[arg(long)]
     waiting: bool,
@@ -45,13 +53,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut why = Why::new(Selection {
+    let selection = Selection {
         count: arguments.top.into(),
         item: arguments.item.clone(),
         window: arguments.times.window()?,
         durations: arguments.durations,
         per_item: 0,
-    });
+    };
+    if arguments.interrupts || arguments.interrupt.is_some() {
+        return explain_interrupts(arguments, selection);
+    }
+    let mut why = Why::new(selection);
     let session = arguments.source.analyse(&mut why)?;
     let model = session.model();
     arguments.check_names(model)?;
@@ -94,6 +106,23 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn explain_interrupts(arguments: &Arguments, selection: Selection) -> Result<ExitCode> {
+    let mut runs = LongInterrupts::new(selection);
+    let session = arguments.source.analyse(&mut runs)?;
+    let model = session.model();
+    arguments.check_names(model)?;
+    let typed = arguments.interrupt.as_ref();
+    let chosen = |irq| typed.is_none_or(|typed| is_named(&model.irqs()[irq].name, typed));
+    let cases = runs.longest(model, chosen);
+    let texts: Vec<String> = cases.iter().map(Explanation::to_string).collect();
+    match (arguments.json, cases.is_empty()) {
+        (true, _) => output::json(&cases),
+        (false, true) => output::text("The capture has no timed run of such a handler.\n"),
+        (false, false) => output::text(texts.join("\n")),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
 impl Arguments {
     fn check_names(&self, model: &Model) -> Result<()> {
         self.times.check_boot(model)?;
@@ -107,6 +136,11 @@ impl Arguments {
             self.item.as_slice(),
             items.map(|(_, item)| item.name.as_str()),
         )?;
+        let interrupts = model
+            .irqs()
+            .of_all_builds()
+            .map(|(_, irq)| irq.name.as_str());
+        require("interrupt", self.interrupt.as_slice(), interrupts)?;
         require("queue", self.queue.as_slice(), threads(true))?;
         require("thread", self.thread.as_slice(), threads(false))
     }
