@@ -74,6 +74,10 @@ pub enum Prompt {
 
 /// What an action leaves to the program around the app.
 pub enum Effect {
+    /// Give the terminal back to the shell, until it continues the program.
+    Suspend,
+    /// Draw all of the screen again.
+    Repaint,
     /// End.
     Quit,
     /// Write a capture.
@@ -129,8 +133,11 @@ impl App {
         let action = keys::action(event, self.prompt.is_some())?;
         self.forget_if_rewound(state);
         self.message = None;
-        if action == Action::Quit {
-            return Some(Effect::Quit);
+        match action {
+            Action::Quit => return Some(Effect::Quit),
+            Action::Suspend => return Some(Effect::Suspend),
+            Action::Repaint => return Some(Effect::Repaint),
+            _ => {}
         }
         if let Some(scroll) = self.help.take() {
             self.help = match action {

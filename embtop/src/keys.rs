@@ -9,6 +9,8 @@ use ratatui::layout::Position;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Quit,
+    Suspend,
+    Repaint,
     Help,
     Tab(usize),
     NextTab(isize),
@@ -73,6 +75,8 @@ fn key_action(key: &KeyEvent, typing: bool) -> Option<Action> {
         key.modifiers & (KeyModifiers::CONTROL | KeyModifiers::ALT) == KeyModifiers::CONTROL;
     Some(match key.code {
         KeyCode::Char('c') if control => Action::Quit,
+        KeyCode::Char('z') if control => Action::Suspend,
+        KeyCode::Char('l') if control => Action::Repaint,
         KeyCode::Char('d' | 'f') if control => Action::Page(1),
         KeyCode::Char('u' | 'b') if control => Action::Page(-1),
         KeyCode::Char('h') if control && typing => Action::Erase,

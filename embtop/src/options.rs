@@ -12,6 +12,7 @@ use emb_link::LinkArgs;
 
 const USAGE: &str = "embtop --demo [SCENARIO]
        embtop FIRMWARE.elf --chip NAME [--probe SELECTOR]
+       embtop FIRMWARE.elf --qemu MACHINE [-- QEMU_OPTIONS]
        embtop [FIRMWARE.elf] --tcp HOST:PORT
        embtop [FIRMWARE.elf] --serial PORT [--baud N]
        embtop CAPTURE [--elf FIRMWARE.elf]";
@@ -36,7 +37,7 @@ pub struct Options {
     pub file: Option<PathBuf>,
     /// Run a scenario on the simulated kernel [default: uart]
     #[arg(long, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "uart")]
-    #[arg(conflicts_with_all = ["file", "elf", "tcp", "serial", "flash", "reset", "classes", "doctor", "gdb_port"])]
+    #[arg(conflicts_with_all = ["file", "elf", "tcp", "serial", "flash", "reset", "classes", "doctor", "gdb_port", "qemu"])]
     pub demo: Option<String>,
     /// The firmware, for the names that raw bytes lack
     #[arg(long, value_name = "ELF")]
@@ -65,14 +66,14 @@ pub struct Options {
     /// Draw with ASCII only
     #[arg(long)]
     pub ascii: bool,
-    /// Let GDB share the probe, on this port of 127.0.0.1
+    /// Let GDB share the probe, or attach to QEMU, on this port of 127.0.0.1
     #[arg(long, value_name = "PORT", conflicts_with_all = ["tcp", "serial"])]
     pub gdb_port: Option<u16>,
     /// List the debug probes that are plugged in
     #[arg(long)]
     pub list_probes: bool,
     /// Check the probe, the firmware and the link, and say what to change
-    #[arg(long)]
+    #[arg(long, conflicts_with = "qemu")]
     pub doctor: bool,
     /// Print the script that completes embtop's options in a shell
     #[arg(long, value_name = "SHELL", exclusive = true)]
@@ -93,6 +94,7 @@ impl Options {
         let mut options = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let of_boards = [
             "chip", "probe", "tcp", "serial", "flash", "reset", "classes", "gdb_port", "doctor",
+            "qemu",
         ];
         let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         options.wants_board = of_boards.into_iter().any(is_typed);

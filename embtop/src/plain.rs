@@ -10,7 +10,7 @@ use emb_decoder::crash::{Crash, read_record};
 use emb_decoder::elf::Elf;
 use emb_decoder::model::{Model, Notice, Observer};
 use emb_decoder::symbols::printable;
-use emb_link::Remote;
+use emb_link::{Condition, Remote};
 use emb_trace_format::crash::Record;
 use parking_lot::Mutex;
 
@@ -92,6 +92,10 @@ pub fn run(
             ));
         }
         if state.failure.is_some() {
+            break;
+        }
+        if pump.has_lost_its_link() && !stop.load(Ordering::Relaxed) {
+            state.failure = Some(Condition::Ended.to_string());
             break;
         }
         if options.log && state.last_fault().is_some() {

@@ -127,6 +127,11 @@ impl<'a> Pump<'a> {
         self.review();
     }
 
+    /// Whether the link has given up, as when QEMU ends.
+    pub fn has_lost_its_link(&self) -> bool {
+        matches!(&self.source, Source::Board(live) if live.status().condition == Condition::Ended)
+    }
+
     /// The memory of a board behind a probe.
     pub fn remote(&self) -> Option<Remote> {
         match &self.source {

@@ -34,11 +34,32 @@ impl Screen {
         }));
         let backend = CrosstermBackend::new(BufWriter::with_capacity(FRAME_BYTES, io::stdout()));
         let screen = Self(ManuallyDrop::new(Terminal::new(backend)?));
-        terminal::enable_raw_mode()?;
-        IS_TAKEN.store(true, Ordering::SeqCst);
-        execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture)?;
+        enter()?;
         Ok(screen)
     }
+
+    fn repaint(&mut self) -> io::Result<()> {
+        // ratatui then takes the last frame to have been blank.
+        self.0.swap_buffers();
+        execute!(io::stdout(), terminal::Clear(terminal::ClearType::All))
+    }
+
+    /// In raw mode the terminal does not send this signal itself.
+    fn suspend(&mut self) -> io::Result<()> {
+        #[cfg(unix)]
+        {
+            restore();
+            signal_hook::low_level::raise(signal_hook::consts::SIGTSTP)?;
+            enter()?;
+        }
+        self.repaint()
+    }
+}
+
+fn enter() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    IS_TAKEN.store(true, Ordering::SeqCst);
+    execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture)
 }
 
 impl Drop for Screen {
@@ -108,6 +129,8 @@ pub fn show(
         let effect = app.handle(&event, &mut state.lock());
         match effect {
             Some(Effect::Quit) => break,
+            Some(Effect::Suspend) => screen.suspend()?,
+            Some(Effect::Repaint) => screen.repaint()?,
             Some(Effect::Save(clip)) => {
                 app.message = Some(match clip.save(directory) {
                     Ok(path) => format!("Saved {}", path.display()),

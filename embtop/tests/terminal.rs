@@ -175,3 +175,52 @@ fn a_replay_pauses_seeks_both_ways_changes_speed_and_saves() {
     assert!(screen.lines().any(is_counted), "{screen}");
     tmux.press("q").expect_exit(0);
 }
+
+#[test]
+fn ctrl_z_gives_the_shell_its_terminal_and_ctrl_l_redraws() {
+    let tmux = Tmux::run("bash --norc");
+    let line = format!("'{}' --demo", env!("CARGO_BIN_EXE_embtop"));
+    tmux.command(&["send-keys", &line, "Enter"]);
+    tmux.wait_for("DRIVER.rx_work");
+    tmux.press("Space C-z").wait_for("Stopped");
+    let flags = ["display", "-p", "#{alternate_on} #{mouse_any_flag}"];
+    assert_eq!(tmux.command(&flags).trim(), "0 0");
+    tmux.press("fg Enter").wait_for("DRIVER.rx_work");
+    assert_eq!(tmux.command(&flags).trim(), "1 1");
+
+    let terminal = tmux.command(&["display", "-p", "#{pane_tty}"]);
+    std::fs::write(terminal.trim(), "\x1b[2J\x1b[Hstray text").unwrap();
+    tmux.wait_for("stray text");
+    let is_whole = |screen: &str| screen.contains("DRIVER.rx_work") && !screen.contains("stray");
+    tmux.press("C-l").wait_until("a whole screen", is_whole);
+}
+
+#[test]
+fn it_runs_a_firmware_on_qemu_and_says_why_if_that_fails() {
+    let image = Firmware::new("crash").build().unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let run = |options: &str| {
+        let arguments = format!("{} {options}", image.elf.display());
+        outcome(&mut command(directory.path(), &arguments))
+    };
+    let (status, _, error) = run("--qemu mps2-an385 --record a.embt -- -pidfile pid");
+    assert!(
+        status == 1 && error.contains("index out of bounds"),
+        "{error}"
+    );
+    assert_whole(&directory.path().join("a.embt"));
+    let pid = std::fs::read_to_string(directory.path().join("pid")).unwrap();
+    assert!(has_ended(pid.trim()));
+
+    for (options, cause) in [
+        ("--qemu no-such-board", "unsupported machine type"),
+        (
+            "--qemu mps2-an385 -- -device no-such-device",
+            "no-such-device",
+        ),
+        ("--qemu mps2-an385 --flash", "cannot be used with"),
+    ] {
+        let (status, _, error) = run(options);
+        assert!(status == 2 && error.contains(cause), "{error}");
+    }
+}

@@ -1,5 +1,7 @@
 //! The command-line options of a live link.
 
+use std::ffi::OsString;
+
 use emb_decoder::elf::Elf;
 use emb_trace_format::Classes;
 
@@ -25,6 +27,12 @@ pub struct LinkArgs {
     #[arg(long, value_name = "N", default_value_t = 115_200)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub baud: u32,
+    /// Run the ELF on this QEMU machine, such as mps2-an385, and watch it
+    #[arg(long, value_name = "MACHINE", conflicts_with_all = ["tcp", "serial", "flash", "reset"])]
+    pub qemu: Option<String>,
+    /// More options for QEMU
+    #[arg(last = true, value_name = "QEMU_OPTIONS", requires = "qemu")]
+    pub qemu_options: Vec<OsString>,
     /// Write the ELF to flash, then reset and watch
     #[arg(long, conflicts_with_all = ["tcp", "serial"])]
     pub flash: bool,
@@ -58,6 +66,15 @@ impl LinkArgs {
             return Ok(Source::Serial {
                 port,
                 baud: self.baud,
+            });
+        }
+        if let Some(machine) = self.qemu.clone() {
+            let advice = "Run `embtop FIRMWARE.elf --qemu MACHINE`.";
+            let missing = || LinkError::new("QEMU needs the firmware's ELF file", advice);
+            return Ok(Source::Qemu {
+                machine,
+                elf: elf.cloned().ok_or_else(missing)?,
+                options: self.qemu_options.clone(),
             });
         }
         let elf = elf.cloned().ok_or_else(|| {

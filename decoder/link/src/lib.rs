@@ -1,6 +1,6 @@
 //! Ways to reach a running target.
 //!
-//! - [`Live`] delivers a trace from a probe, an RTT server or a serial port, on a thread of its own.
+//! - [`Live`] delivers a trace from a probe, QEMU, an RTT server or a serial port, on its own thread.
 //! - [`ProbeArgs::attach`] gives plain access to memory, and [`cortex_m`] halting debug on top of it.
 //! - [`gdb`] reads memory and registers through a GDB server.
 //! - [`rtt`] reads the rings, through any [`Target`].
@@ -15,6 +15,7 @@ mod error;
 pub mod gdb;
 mod live;
 mod probe;
+mod qemu;
 pub mod rtt;
 mod target;
 mod tcp;

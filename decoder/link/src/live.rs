@@ -9,6 +9,7 @@ mod status;
 mod stream;
 mod watch;
 
+use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -41,6 +42,15 @@ pub enum Source {
         elf: Elf,
         /// Whether to flash or reset it first.
         startup: Startup,
+    },
+    /// The RTT rings of firmware that QEMU runs for as long as the link lasts.
+    Qemu {
+        /// QEMU's name for the board.
+        machine: String,
+        /// The firmware.
+        elf: Elf,
+        /// More of QEMU's command line.
+        options: Vec<OsString>,
     },
     /// An RTT server: OpenOCD, pyOCD or J-Link.
     Tcp {
@@ -111,7 +121,7 @@ impl Live {
             inputs: input_sender,
             status: Arc::clone(&status),
         };
-        let reads_memory = matches!(source, Source::Probe { .. });
+        let reads_memory = matches!(source, Source::Probe { .. } | Source::Qemu { .. });
         let thread = std::thread::Builder::new()
             .name("link".into())
             .spawn(move || {
@@ -121,7 +131,18 @@ impl Live {
                         probe,
                         elf,
                         startup,
-                    } => memory::run(&probe, &elf, startup, &report, &outlet, &request_receiver),
+                    } => {
+                        let started = memory::start_probe(&probe, &elf, startup, &report);
+                        memory::run(started, &report, &outlet, &request_receiver);
+                    }
+                    Source::Qemu {
+                        machine,
+                        elf,
+                        options,
+                    } => {
+                        let started = memory::start_qemu(&machine, &elf, &options);
+                        memory::run(started, &report, &outlet, &request_receiver);
+                    }
                     Source::Tcp {
                         address,
                         log_address,
@@ -183,7 +204,7 @@ impl Live {
             .clone()
     }
 
-    /// The target's memory, for a debugger on another thread. Only a probe has it.
+    /// The target's memory, for a debugger on another thread. A passive link has none.
     pub fn remote(&self) -> Option<Remote> {
         self.reads_memory
             .then(|| Remote::new(self.requests.clone()))

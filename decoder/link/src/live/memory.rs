@@ -1,33 +1,65 @@
-//! The thread that owns the probe.
+//! The thread that owns the probe, or QEMU.
 
+use std::ffi::OsString;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Instant;
 
 use emb_decoder::elf::Elf;
-use emb_decoder::memory::Memory;
+use emb_decoder::input::Input;
 
 use super::remote::Access;
 use super::{Outlet, Request, Starting, Watcher};
 use crate::cortex_m::DHCSR;
+use crate::qemu::Qemu;
 use crate::{LinkError, ProbeArgs, ProbeLink, Startup, Target};
 
-pub(super) fn run(
-    probe: &ProbeArgs,
-    elf: &Elf,
-    startup: Startup,
+/// A target's memory, and what else the thread needs to know of it.
+pub(super) trait Board: Target {
+    /// Whether its clock can be judged by the host's.
+    const KEEPS_REAL_TIME: bool;
+
+    fn has_ended(&mut self) -> bool;
+}
+
+impl Board for ProbeLink {
+    const KEEPS_REAL_TIME: bool = true;
+
+    fn has_ended(&mut self) -> bool {
+        false
+    }
+}
+
+impl Board for Qemu {
+    // It falls behind on a busy host, and stops at a breakpoint.
+    const KEEPS_REAL_TIME: bool = false;
+
+    fn has_ended(&mut self) -> bool {
+        Qemu::has_ended(self)
+    }
+}
+
+/// A board, its name for a title, and its watcher.
+type Started<B> = Result<(B, String, Watcher), LinkError>;
+
+pub(super) fn run<B: Board>(
+    started: Started<B>,
     report: &dyn Fn(Starting),
     outlet: &Outlet,
     requests: &Receiver<Request>,
 ) {
-    let (mut link, mut watcher) = match start(probe, elf, startup, report) {
+    let (mut link, name, mut watcher) = match started {
         Ok(started) => started,
         Err(error) => return report(Starting::Done(Err(error))),
     };
-    outlet.status().target = link.chip().to_owned();
+    outlet.status().target = name;
     report(Starting::Done(Ok(())));
 
     let mut next_poll = Instant::now();
-    loop {
+    let send = |watcher: &mut Watcher| {
+        let counts = |input: &Input| B::KEEPS_REAL_TIME || !matches!(input, Input::HostTime(_));
+        (watcher.inputs().filter(counts)).for_each(|input| outlet.send(input));
+    };
+    while !link.has_ended() {
         // At most one request between two polls that are due, so that neither starves the other.
         match requests.recv_timeout(next_poll.saturating_duration_since(Instant::now())) {
             Ok(Request::Access(access)) => serve(access, &mut link, &mut watcher),
@@ -40,28 +72,36 @@ pub(super) fn run(
             next_poll = watcher.poll(&mut link, now);
             watcher.describe(&mut outlet.status());
         }
-        watcher.inputs().for_each(|input| outlet.send(input));
+        send(&mut watcher);
     }
     watcher.detach(&mut link);
-    watcher.inputs().for_each(|input| outlet.send(input));
+    send(&mut watcher);
 }
 
-fn start(
+pub(super) fn start_qemu(machine: &str, elf: &Elf, options: &[OsString]) -> Started<Qemu> {
+    let mut watcher = Watcher::new(elf)?;
+    watcher.expect_new_boot();
+    let qemu = Qemu::start(machine, elf.path(), options)?;
+    Ok((qemu, format!("QEMU {machine}"), watcher))
+}
+
+pub(super) fn start_probe(
     probe: &ProbeArgs,
     elf: &Elf,
     startup: Startup,
     report: &dyn Fn(Starting),
-) -> Result<(ProbeLink, Watcher), LinkError> {
+) -> Started<ProbeLink> {
     let mut watcher = Watcher::new(elf)?;
     let mut link = probe.start(startup, elf, &mut |step| report(Starting::Progress(step)))?;
     if startup != Startup::Attach {
         watcher.expect_new_boot();
     }
     watcher.check_firmware(&mut link)?;
-    Ok((link, watcher))
+    let name = link.chip().to_owned();
+    Ok((link, name, watcher))
 }
 
-fn serve(access: Access, link: &mut ProbeLink, watcher: &mut Watcher) {
+fn serve(access: Access, link: &mut impl Target, watcher: &mut Watcher) {
     let Access {
         address,
         is_write,
