@@ -45,6 +45,17 @@ fn main() {
         );
     }
 
+    // On the sim port they cost no time, and a test needs no setting to use them.
+    let protected = setting("EMB_PROFILE").is_some_and(|profile| profile == "isolated");
+    let protected = protected || !tiny && !is("thumb");
+    let accounting = setting("EMB_ACCOUNTING");
+    let by_default = protected && accounting.as_deref() != Some("0");
+    let budgets = number("EMB_BUDGETS", 0..=1, by_default.into()) == 1;
+    let accounting = number("EMB_ACCOUNTING", 0..=1, (protected || budgets).into()) == 1;
+    if budgets && !accounting {
+        refuse("EMB_ACCOUNTING", "0", "1, because EMB_BUDGETS is 1");
+    }
+
     let constants = [
         ("TINY", "bool", tiny.to_string()),
         (
@@ -117,6 +128,13 @@ fn main() {
             "u8",
             number("EMB_TIMESLICE_PRIORITY", 0..=priorities - 1, 0).to_string(),
         ),
+        ("ACCOUNTING", "bool", accounting.to_string()),
+        ("BUDGETS", "bool", budgets.to_string()),
+        (
+            "BUDGET_REFILLS",
+            "usize",
+            number("EMB_BUDGET_REFILLS", 2..=32, 2).to_string(),
+        ),
         (
             "TRACE_CLASSES_LEFT_OUT",
             "crate::trace::Classes",
@@ -147,6 +165,8 @@ fn main() {
 
     for (name, on) in [
         ("emb_system_queue", system_queue),
+        ("emb_accounting", accounting),
+        ("emb_budgets", budgets),
         (
             "emb_small",
             env::var("OPT_LEVEL").is_ok_and(|level| level != "2" && level != "3"),

@@ -19,9 +19,9 @@ impl Bits {
     pub const APPLICATION: Self = Self((1 << Self::APPLICATION_COUNT) - 1);
     /// What a queue's thread waits for. A submit hands it over at once, so it is never seen pending.
     pub const K_WORK: Self = Self(1 << (BitWord::BITS - 1));
-    /// Reserved for a partition's fault.
+    /// Tells the supervisor of a partition's fault.
     pub const K_FAULT: Self = Self(1 << (BitWord::BITS - 2));
-    /// Reserved for a budget's overrun.
+    /// Tells of an overrun of a [`Budget`](crate::Budget), or a missed [`Deadline`](crate::Deadline).
     pub const K_BUDGET: Self = Self(1 << (BitWord::BITS - 3));
     /// What the waker of a future sets. See [`Context::block_on`](crate::Context::block_on).
     pub const K_WAKER: Self = Self(1 << waker_bit(Self::APPLICATION_COUNT));

@@ -196,8 +196,14 @@ impl Thread {
     pub(crate) fn is_ready(&'static self, lock: Locked<'_>) -> bool {
         let state = self.state(lock);
         state.lifecycle.get() == Lifecycle::Started
-            && !state.suspended.get()
+            && !self.is_stopped(lock)
             && self.wait_reason(lock) == WaitReason::None
+    }
+
+    /// Whether a suspension or its budget keeps it from the ready threads, even if it does not wait.
+    #[inline(always)]
+    pub(crate) fn is_stopped(&'static self, lock: Locked<'_>) -> bool {
+        self.state(lock).suspended.get() || crate::temporal::is_held(lock, self)
     }
 
     /// Whether it has ended, and no longer needs its stack even for a debugger to look at.

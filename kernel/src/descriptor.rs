@@ -9,6 +9,7 @@ use emb_trace_format::descriptor::{Entry, Header, Place, Pointer};
 
 use crate::kernel::{KERNEL, Kernel};
 use crate::object::ObjectState;
+use crate::temporal::{Limits, Refill, Share, ShareState};
 use crate::thread::ThreadState;
 use crate::time::deadline::DeadlineState;
 use crate::timer::TimerState;
@@ -18,7 +19,11 @@ use crate::work::queue::QueueState;
 use crate::{Bits, Thread, Timer, Work, WorkQueue, config, port, trace};
 
 /// The table ends after the last row that this build has, so that what is left out costs no flash.
-const LAST_ENTRY: Entry = Entry::RecorderLastCounter;
+const LAST_ENTRY: Entry = cfg_select! {
+    emb_budgets => Entry::ShareThrottled,
+    emb_accounting => Entry::ThreadCpuTime,
+    _ => Entry::RecorderLastCounter,
+};
 const ENTRIES: usize = LAST_ENTRY as usize + 1;
 
 #[repr(C)]
@@ -168,6 +173,22 @@ const fn place(row: Entry) -> Place {
         Entry::ObjectNextOwned => field!(ObjectState: next_owned),
         Entry::ObjectBoundThread => field!(ObjectState: bound),
         Entry::ObjectBoundBit => field!(ObjectState: bound_bit),
+
+        Entry::ThreadCpuTime if config::ACCOUNTING => Place::new(offset_of!(Thread, account.cpu_time), 8),
+        Entry::ThreadBudgetCapacity => field!(Thread: account.limits / Limits: budget.server.capacity),
+        Entry::ThreadBudgetPeriod => field!(Thread: account.limits / Limits: budget.server.period),
+        Entry::ThreadBudgetLeft => field!(Thread: account.limits / Limits: budget.server.left),
+        Entry::ThreadBudgetPolicy => field!(Thread: account.limits / Limits: budget.policy),
+        Entry::ThreadBudgetExhausted => field!(Thread: account.limits / Limits: budget.exhausted),
+        Entry::ThreadBudgetRefillAt => field!(Thread: account.limits / Limits: budget.server.refills / Refill: at),
+        Entry::ThreadOverruns => field!(Thread: account.limits / Limits: budget.overruns),
+        Entry::ThreadMisses => field!(Thread: account.limits / Limits: jobs.misses),
+        Entry::ThreadShare => field!(Thread: account.limits / Limits: share),
+        Entry::ThreadThrottled => field!(Thread: account.limits / Limits: throttled),
+        Entry::SharePercent => field!(Share: state / ShareState: percent),
+        Entry::ShareWindow => field!(Share: state / ShareState: window.length),
+        Entry::ShareUsed => field!(Share: state / ShareState: window.used.total),
+        Entry::ShareThrottled => field!(Share: state / ShareState: throttled),
 
         _ => traced_place(row),
     }

@@ -62,6 +62,7 @@ mod slice;
 mod spawn;
 mod stack;
 mod sync;
+pub mod temporal;
 mod thread;
 pub mod time;
 mod timer;
@@ -92,6 +93,7 @@ pub use sync::{
     Barrier, Condvar, EventFlags, LockError, LockResult, Mutex, MutexGuard, RecursiveGuard,
     RecursiveMutex, SleepQueue,
 };
+pub use temporal::{Budget, Deadline, Overrun, Recipient, Share};
 pub use thread::{Priority, Thread};
 pub use timer::Timer;
 #[cfg(emb_system_queue)]

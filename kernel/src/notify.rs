@@ -94,14 +94,17 @@ impl Thread {
 
     #[inline(always)]
     pub(crate) fn set_bits(&'static self, bits: u32, site: Site) {
-        locked(|lock| {
-            let outcome = self.deliver(lock, bits, None, site);
-            trace::record(lock, || Event::NotifySet {
-                target: self.id(lock),
-                bits: BitMask(bits),
-                site: site.id(lock),
-                outcome,
-            });
+        locked(|lock| self.set_traced(lock, bits, site));
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_traced(&'static self, lock: Locked<'_>, bits: u32, site: Site) {
+        let outcome = self.deliver(lock, bits, None, site);
+        trace::record(lock, || Event::NotifySet {
+            target: self.id(lock),
+            bits: BitMask(bits),
+            site: site.id(lock),
+            outcome,
         });
     }
 

@@ -12,7 +12,7 @@ use crate::lock::{Locked, locked, masked};
 use crate::object::Object;
 use crate::ready::{self, Rank};
 use crate::trace::{self, Traced};
-use crate::{Priority, Result, Thread};
+use crate::{Priority, Result, Thread, temporal};
 
 impl Thread {
     /// Its own priority, without what it inherits.
@@ -46,6 +46,17 @@ pub(crate) fn holder(lock: Locked<'_>, thread: &'static Thread) -> Option<&'stat
     thread.state(lock).waits_on.get()?.state(lock).owner.get()
 }
 
+/// The mutexes that `thread` owns.
+#[inline(always)]
+pub(crate) fn owned(
+    lock: Locked<'_>,
+    thread: &'static Thread,
+) -> impl Iterator<Item = &'static Object> {
+    iter::successors(thread.state(lock).owned.get(), move |&mutex| {
+        mutex.state(lock).next_owned.get()
+    })
+}
+
 /// Brings the priority of `thread` up to date, and then those of the owners that it waits for.
 /// Returns whether it changed.
 pub(crate) fn update(lock: Locked<'_>, thread: &'static Thread) -> bool {
@@ -55,10 +66,8 @@ pub(crate) fn update(lock: Locked<'_>, thread: &'static Thread) -> bool {
 
 fn adjust(lock: Locked<'_>, thread: &'static Thread) -> bool {
     let state = thread.state(lock);
-    let owned = iter::successors(state.owned.get(), |&mutex| {
-        mutex.state(lock).next_owned.get()
-    });
-    let base = Rank::from(state.base_priority.get());
+    let changed_band = temporal::update_standing(lock, thread);
+    let (owned, base) = (owned(lock, thread), temporal::own_rank(lock, thread));
     let (old, new) = (
         state.priority.get(),
         owned
@@ -66,7 +75,7 @@ fn adjust(lock: Locked<'_>, thread: &'static Thread) -> bool {
             .fold(base, Rank::max),
     );
     if new == old {
-        return false;
+        return changed_band;
     }
     if thread.is_ready(lock) {
         // An heir takes the turn of the thread that it inherits from, which was running.

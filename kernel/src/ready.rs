@@ -6,25 +6,28 @@
 //!
 //! Priorities rise strictly up the stack, and no queued thread outranks its top. While the scheduler
 //! is locked, the top is the lock's holder whatever its priority.
+//!
+//! With shares there are two bands of those priorities, and throttled threads are in the lower.
 
 #[cfg(not(target_os = "none"))]
 pub(crate) mod invariants;
 
 use core::cell::Cell;
-use core::ptr;
+use core::{iter, ptr};
 
-use crate::config::PRIORITIES;
+use crate::config::{BUDGETS, PRIORITIES};
 use crate::kernel::kernel;
 use crate::list::List;
 use crate::lock::{Locked, Shared};
 use crate::thread::IDLE;
-use crate::{Thread, port};
+use crate::{Thread, port, temporal};
 
 /// A priority, or one of the two values outside their range.
 pub(crate) type Rank = i16;
 pub(crate) const IDLE_RANK: Rank = -1;
 const LOCKED_RANK: Rank = Rank::MAX;
-const WORDS: usize = PRIORITIES.div_ceil(32);
+const RANKS: usize = PRIORITIES << BUDGETS as usize;
+const WORDS: usize = RANKS.div_ceil(32);
 
 #[repr(C)]
 pub(crate) struct Ready {
@@ -40,7 +43,7 @@ pub(crate) struct Ready {
 
 struct Queues {
     words: [Cell<u32>; if WORDS > 1 { WORDS } else { 0 }],
-    threads: [List<Thread>; PRIORITIES],
+    threads: [List<Thread>; RANKS],
 }
 
 /// Apart from the kernel's state because it starts as zeros, and so takes no flash.
@@ -70,14 +73,19 @@ pub(crate) fn top(lock: Locked<'_>) -> &'static Thread {
     ready(lock).top.get()
 }
 
-/// Makes `thread` ready, behind its peers, unless it is suspended.
+/// What orders `thread` among the ready threads.
+#[inline(always)]
+fn rank(lock: Locked<'_>, thread: &'static Thread) -> Rank {
+    thread.state(lock).priority.get() + temporal::band(lock, thread)
+}
+
+/// Makes `thread` ready, behind its peers, unless it is suspended or held.
 #[cfg_attr(emb_small, inline(never))]
 #[cfg_attr(not(emb_small), inline(always))]
 pub(crate) fn add(lock: Locked<'_>, thread: &'static Thread) {
-    let state = thread.state(lock);
-    if state.suspended.get() {
+    if thread.is_stopped(lock) {
         core::hint::cold_path();
-    } else if state.priority.get() > ready(lock).threshold.get() {
+    } else if rank(lock, thread) > ready(lock).threshold.get() {
         push(lock, thread, top(lock));
         port::request_switch();
     } else {
@@ -96,7 +104,7 @@ pub(crate) fn remove(lock: Locked<'_>, thread: &'static Thread) -> &'static Thre
     let next = thread.state(lock).below.get();
     port::request_switch();
     ready(lock).top.set(next);
-    ready(lock).threshold.set(next.state(lock).priority.get());
+    ready(lock).threshold.set(rank(lock, next));
     if ready(lock).occupied.get() == 0 {
         next
     } else {
@@ -113,7 +121,9 @@ fn remove_buried(lock: Locked<'_>, thread: &'static Thread) {
 pub(crate) fn change_priority(lock: Locked<'_>, thread: &'static Thread, new: Rank, ahead: bool) {
     let (ready, state) = (ready(lock), thread.state(lock));
     // The usual case for a mutex's owner: it is at the top, and the stack stays in order.
-    if ptr::eq(top(lock), thread) && new > state.below.get().state(lock).priority.get() {
+    if ptr::eq(top(lock), thread)
+        && new + temporal::band(lock, thread) > rank(lock, state.below.get())
+    {
         state.priority.set(new);
         if ready.locks.get() == 0 {
             choose_again(lock);
@@ -137,10 +147,34 @@ pub(crate) fn change_priority(lock: Locked<'_>, thread: &'static Thread, new: Ra
 
 /// Puts `thread`, which is ready, behind its peers.
 pub(crate) fn rotate(lock: Locked<'_>, thread: &'static Thread) {
+    requeue(lock, thread, || ());
+}
+
+/// Puts `thread`, which is ready, behind the peers that it has after `change`.
+#[inline(always)]
+pub(crate) fn requeue(lock: Locked<'_>, thread: &'static Thread, change: impl Fn()) {
     rearrange(lock, &|| {
         dequeue(lock, thread);
+        change();
         enqueue(lock, thread, List::push_back);
     });
+}
+
+/// The ready threads of the same rank as `thread`, in the order that they would run.
+pub(crate) fn peers(
+    lock: Locked<'_>,
+    thread: &'static Thread,
+) -> impl Iterator<Item = &'static Thread> {
+    let wanted = rank(lock, thread);
+    let preempted = stack(lock).filter(move |&other| rank(lock, other) == wanted);
+    preempted.chain(queue(lock, wanted as usize).iter(lock))
+}
+
+/// The top, and the threads beneath it down to the idle thread.
+fn stack(lock: Locked<'_>) -> impl Iterator<Item = &'static Thread> {
+    iter::successors(Some(top(lock)), move |&thread| {
+        (!ptr::eq(thread, &IDLE)).then(|| thread.state(lock).below.get())
+    })
 }
 
 /// Takes one level of the scheduler lock for the current thread.
@@ -167,7 +201,7 @@ pub(crate) fn unlock_scheduler(lock: Locked<'_>) {
 #[inline(always)]
 fn choose_again(lock: Locked<'_>) {
     let ready = ready(lock);
-    ready.threshold.set(top(lock).state(lock).priority.get());
+    ready.threshold.set(rank(lock, top(lock)));
     if ready.occupied.get() != 0 && !ptr::eq(top(lock), promote(lock)) {
         port::request_switch();
     }
@@ -204,7 +238,7 @@ fn rearrange(lock: Locked<'_>, change: &dyn Fn()) {
 fn push(lock: Locked<'_>, thread: &'static Thread, below: &'static Thread) {
     thread.state(lock).below.set(below);
     ready(lock).top.set(thread);
-    ready(lock).threshold.set(thread.state(lock).priority.get());
+    ready(lock).threshold.set(rank(lock, thread));
 }
 
 /// Pushes the most urgent queued thread if it outranks the top, and returns the top. One is queued.
@@ -226,14 +260,14 @@ fn promote(lock: Locked<'_>) -> &'static Thread {
 #[inline(always)]
 fn highest(word: u32) -> usize {
     // Armv6-M has no instruction for this, and the library's routine is larger than a few turns are slow.
-    if cfg!(emb_baseline) && PRIORITIES <= 8 {
-        return (1..PRIORITIES).take_while(|bit| word >> bit != 0).count();
+    if cfg!(emb_baseline) && RANKS <= 8 {
+        return (1..RANKS).take_while(|bit| word >> bit != 0).count();
     }
     (word | 1).ilog2() as usize
 }
 
 fn queue(lock: Locked<'_>, priority: usize) -> &List<Thread> {
-    &QUEUES.get(lock).threads[priority % PRIORITIES]
+    &QUEUES.get(lock).threads[priority % RANKS]
 }
 
 /// Queues `thread` at the end that `put` chooses.
@@ -243,7 +277,7 @@ fn enqueue(
     thread: &'static Thread,
     put: fn(&List<Thread>, Locked<'_>, &'static Thread),
 ) {
-    let priority = thread.state(lock).priority.get() as usize;
+    let priority = rank(lock, thread) as usize;
     put(queue(lock, priority), lock, thread);
     let mut bit = priority;
     if let Some(word) = QUEUES.get(lock).words.get(priority / 32) {
@@ -255,7 +289,7 @@ fn enqueue(
 
 /// Takes `thread` out of its queue.
 fn dequeue(lock: Locked<'_>, thread: &'static Thread) {
-    let priority = thread.state(lock).priority.get() as usize;
+    let priority = rank(lock, thread) as usize;
     queue(lock, priority).remove(lock, thread);
     if queue(lock, priority).first().is_some() {
         return;

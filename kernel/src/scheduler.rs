@@ -11,7 +11,7 @@ use crate::lock::{Locked, locked, masked_in_handler};
 use crate::thread::IDLE;
 use crate::trace::{self, Site};
 use crate::wait::{self, HOLDS_SCHEDULER};
-use crate::{Context, Error, Result, Stack, Thread, config, ready, slice};
+use crate::{Context, Error, Result, Stack, Thread, config, ready, slice, temporal};
 
 pub(crate) static IDLE_STACK: Stack<{ config::IDLE_STACK }> = Stack::new();
 
@@ -24,6 +24,7 @@ pub(crate) fn prepare() {
     region.fill();
     locked(|lock| {
         kernel::boot(lock);
+        temporal::start(lock);
         IDLE.begin(lock, region, Site::NONE);
         trace::list_untraced(lock);
     });
@@ -42,7 +43,7 @@ pub(crate) fn switch() -> &'static Thread {
     #[cold]
     #[inline(never)]
     fn serve_first() -> &'static Thread {
-        trace::serve();
+        temporal::interrupt(trace::serve);
         masked_in_handler(change_thread)
     }
 
@@ -52,6 +53,7 @@ pub(crate) fn switch() -> &'static Thread {
 
 #[inline(always)]
 fn change_thread(lock: Locked<'_>) -> &'static Thread {
+    temporal::switch(lock);
     let next = ready::top(lock);
     slice::switch(lock, next);
     trace::switch(lock, next);
@@ -130,6 +132,7 @@ fn unlock(lock: Locked<'_>) {
     }
     ready::unlock_scheduler(lock);
     slice::unlocked(lock);
+    temporal::unlocked(lock);
 }
 
 /// Releases locks that were forgotten by a thread or handler that has returned. That is misuse.

@@ -16,6 +16,7 @@ use crate::object::{Change, Object};
 use crate::ready::{self, IDLE_RANK, Rank};
 use crate::slice::Spent;
 use crate::stack::{Region, Unclaimed};
+use crate::temporal::{self, Account};
 use crate::time::deadline::Deadline;
 use crate::trace::{self, Site, Traced};
 use crate::wait::Outcome;
@@ -76,6 +77,7 @@ pub struct Thread {
     pub(crate) outcome: Shared<Outcome>,
     pub(crate) state: Shared<ThreadState>,
     pub(crate) deadline: Deadline,
+    pub(crate) account: Account,
 }
 
 #[repr(C)]
@@ -151,6 +153,7 @@ impl Thread {
                 slots: [const { Cell::new(0) }; _],
             }),
             deadline: Deadline::new(DeadlineKind::Thread),
+            account: Account::new(role),
         }
     }
 
@@ -240,6 +243,7 @@ impl Thread {
             stack_size: stack.bytes as u32,
             site: site.id(lock),
         });
+        temporal::begin(lock, self);
     }
 
     /// The whole life of the thread, on its own stack.
@@ -262,6 +266,7 @@ impl Thread {
     /// Ends the life of a thread that is neither ready nor waiting on an object.
     pub(crate) fn mark_terminated(&'static self, lock: Locked<'_>) {
         self.state(lock).lifecycle.set(Lifecycle::Terminated);
+        temporal::forget(lock, self);
         self.state(lock).notifications.close();
         self.state(lock).hindrances.set(0);
         while let Some(mutex) = self.state(lock).owned.get() {

@@ -4,16 +4,16 @@ use core::fmt::Write as _;
 use core::panic::{Location, PanicInfo};
 
 use emb_trace_format::crash::{PendingItem, QueueHead, Registers, Summary, Tag, Writer};
-use emb_trace_format::{FaultKind, ObjectId, Ticks};
+use emb_trace_format::{FaultKind, Field, Nanos, ObjectId, Ticks};
 
 use super::memory::{self, TRACE_BYTES};
-use crate::config::CRASH_BYTES;
+use crate::config::{BUDGETS, CRASH_BYTES};
 use crate::kernel::kernel;
 use crate::lock::Locked;
 use crate::stack::Region;
 use crate::time::{self, clock};
 use crate::trace::{self, Traced};
-use crate::{Thread, WorkQueue, fault, port};
+use crate::{Thread, WorkQueue, fault, port, temporal};
 
 pub(crate) const FILE_BYTES: usize = 64;
 pub(crate) const MESSAGE_BYTES: usize = CRASH_BYTES / 8;
@@ -87,6 +87,13 @@ pub(crate) fn write(
     }
     memory::rewrite(lock, &mut |record| {
         begin(record, &summary, cause, registers);
+        if let (true, FaultKind::Overrun, Some(thread)) = (BUDGETS, cause.kind, cause.thread) {
+            let consumed = temporal::limits(lock, thread).last_overrun.get();
+            let consumed = Nanos(clock::stamps_as_nanos(consumed));
+            record.section(Tag::Consumed, usize::MAX, &mut |section| {
+                consumed.write(&mut |word| section.word(word));
+            });
+        }
         stacks(record, registers, stack);
         last_event();
         #[cfg(feature = "trace")]

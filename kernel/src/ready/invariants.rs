@@ -1,24 +1,21 @@
 //! What is always true of the ready threads.
 
-use core::{iter, ptr};
+use core::ptr;
 
-use super::{LOCKED_RANK, PRIORITIES, QUEUES, Rank, queue, ready, top};
+use super::{LOCKED_RANK, QUEUES, RANKS, Rank, queue, ready, stack, top};
 use crate::Thread;
 use crate::kernel::kernel;
 use crate::lock::Locked;
 
 /// Asserts that the structure is in order, and returns every thread in it.
 pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
-    let rank = |thread: &'static Thread| thread.state(lock).priority.get();
-    let stack = iter::successors(Some(top(lock)), |&thread| {
-        (rank(thread) != super::IDLE_RANK).then(|| thread.state(lock).below.get())
-    });
-    let mut threads: Vec<_> = stack.collect();
+    let rank = |thread: &'static Thread| super::rank(lock, thread);
+    let mut threads: Vec<_> = stack(lock).collect();
     assert!(
         threads.is_sorted_by(|above, below| rank(above) > rank(below)),
         "a thread preempts one that is as urgent"
     );
-    for priority in 0..PRIORITIES {
+    for priority in 0..RANKS {
         let word = QUEUES
             .get(lock)
             .words

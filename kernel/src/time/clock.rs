@@ -9,7 +9,7 @@ use crate::config::{TICK_NS, Tick};
 use crate::kernel::{self, kernel};
 use crate::lock::Locked;
 use crate::port::clock as driver;
-use crate::trace;
+use crate::{temporal, trace};
 
 /// A free-running counter and an alarm, which a board supplies with [`clock!`](crate::clock!).
 ///
@@ -29,6 +29,7 @@ pub unsafe trait Clock {
     /// The counts from reading the counter to an alarm's handler running. Alarms are set that much early.
     const ARMING_LATENCY: u32 = 0;
     /// A finer counter for the trace, if there is one: its rate, and how to read its 32 bits.
+    /// Budgets and shares are timed on it too, so with those it must also count in sleep.
     const TRACE_COUNTER: Option<(u32, fn() -> u32)> = None;
     /// The register that holds all 32 bits of the counter that the trace uses, if one does.
     /// With it, a debugger can tell ages exactly.
@@ -168,7 +169,6 @@ pub(crate) struct Timebase {
 /// A reading of the trace clock.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp {
-    #[cfg_attr(not(feature = "trace"), expect(dead_code))]
     pub(crate) counter: u32,
     pub(crate) ticks: u64,
 }
@@ -267,6 +267,26 @@ pub(crate) fn stamps_as_nanos(stamps: u64) -> u64 {
     stamps / hz * 1_000_000_000 + stamps % hz * 1_000_000_000 / hz
 }
 
+/// The whole ticks of the trace clock in `duration`.
+pub(crate) fn as_stamps(duration: Duration) -> u64 {
+    let (nanos, hz) = (duration.as_nanos(), u64::from(stamp_hz()));
+    let whole_seconds = (nanos / 1_000_000_000).saturating_mul(hz);
+    whole_seconds.saturating_add(nanos % 1_000_000_000 * hz / 1_000_000_000)
+}
+
+/// The counts of the alarm's counter in `stamps`, rounded up. Those past a wrap are left out.
+#[inline(always)]
+fn stamps_as_counts(stamps: u64) -> u32 {
+    let (driver, stamps) = (driver(), stamps.min(u32::MAX.into()));
+    if driver.trace_counter.is_none() {
+        return stamps as u32;
+    }
+    let hz = 1_000_000_000 * u64::from(driver.counts);
+    let hz = hz / (u64::from(driver.ticks) * u64::from(TICK_NS));
+    let counts = (stamps * hz).div_ceil(driver.info.hz.into());
+    counts.min(u32::MAX.into()) as u32
+}
+
 /// The next moment at which the kernel needs its alarm, given the time now.
 pub(crate) fn next_alarm(lock: Locked<'_>, now: Instant) -> Duration {
     let first = kernel(lock)
@@ -287,12 +307,16 @@ pub(crate) fn set_alarm(lock: Locked<'_>) {
     trace::clock_checked(lock);
     time.stamp_ticks.set(time.advance());
     let ticks = next_alarm(lock, time.ticks.get()).ticks() as u32;
-    let counts = if driver.ticks == 1 {
+    let mut counts = if driver.ticks == 1 {
         (ticks * driver.counts).saturating_sub(time.remainder.get())
     } else {
         let parts = (u64::from(ticks) * u64::from(driver.counts))
             .saturating_sub(time.remainder.get().into());
         parts.div_ceil(driver.ticks.into()) as u32
     };
+    if let Some(due) = temporal::due(lock) {
+        counts = counts.min(stamps_as_counts(due.saturating_sub(time.stamp.get())));
+    }
+    temporal::note_alarm(lock);
     (driver.set_alarm)(counts.saturating_sub(driver.latency));
 }

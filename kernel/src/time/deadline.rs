@@ -4,11 +4,11 @@ use core::cell::Cell;
 
 use emb_trace_format::descriptor::DeadlineKind;
 
-use super::{Instant, clock};
+use super::{Duration, Instant, clock};
 use crate::kernel::kernel;
 use crate::list::{Links, Node, is};
 use crate::lock::{Locked, Shared, locked, masked};
-use crate::{Timer, trace};
+use crate::{Timer, temporal, trace};
 
 /// What owns a deadline.
 pub(crate) trait Expire: Sync {
@@ -97,6 +97,7 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
         .filter(|first| first.at(lock) <= now)
     else {
         crate::slice::expire(lock);
+        temporal::alarm(lock);
         trace::alarm(lock, now);
         clock::set_alarm(lock);
         return None;
@@ -112,10 +113,15 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
     )
 }
 
-/// When the clock must next interrupt: for a timeout, a timer, or to see its counter wrap.
+/// When the clock must next interrupt: for a timeout, a timer, a refill, or to see its counter wrap.
 pub fn next_deadline() -> Instant {
     masked(|lock| {
         let now = clock::now(lock);
-        now + clock::next_alarm(lock, now)
+        let mut wait = clock::next_alarm(lock, now);
+        if let Some(due) = temporal::due(lock) {
+            let stamps = due.saturating_sub(clock::stamp(lock).ticks);
+            wait = wait.min(Duration::from_nanos(clock::stamps_as_nanos(stamps)));
+        }
+        now + wait
     })
 }

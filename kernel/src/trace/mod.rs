@@ -58,6 +58,14 @@ pub fn set_classes(classes: Classes) {
 /// Runs the body of an interrupt handler, and records its entry and exit unless something already does.
 #[inline(always)]
 pub fn interrupt(handler: impl FnOnce()) {
+    crate::temporal::interrupt(
+        #[inline(always)]
+        || traced_interrupt(handler),
+    );
+}
+
+#[inline(always)]
+fn traced_interrupt(handler: impl FnOnce()) {
     #[cfg(feature = "trace")]
     if crate::port::is_above_ceiling(crate::port::exception()) {
         return handler();

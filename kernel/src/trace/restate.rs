@@ -26,6 +26,9 @@ pub(super) enum Step {
     Begin,
     /// A thread, whose stack is untouched below this word.
     Thread(&'static Thread, u32),
+    /// A thread's budget, deadline and share, from this record up.
+    #[cfg(emb_budgets)]
+    Limits(&'static Thread, u32),
     /// The setters of a thread, from this bit up.
     Setters(&'static Thread, u32),
     Queue(&'static Thread),
@@ -92,8 +95,13 @@ fn state_one(lock: Locked<'_>, stack_used: u32) -> Progress {
         }
         Step::Thread(thread, _) => {
             send(lock, thread_state(lock, thread, stack_used));
-            Step::Setters(thread, 0)
+            cfg_select! {
+                emb_budgets => Step::Limits(thread, 0),
+                _ => Step::Setters(thread, 0),
+            }
         }
+        #[cfg(emb_budgets)]
+        Step::Limits(thread, from) => limits(lock, thread, from),
         Step::Setters(thread, from) => setters(lock, thread, from),
         Step::Queue(thread) => {
             if let Some(queue) = live_queue(lock, thread) {
@@ -177,6 +185,17 @@ fn setters(lock: Locked<'_>, thread: &'static Thread, from: u32) -> Step {
         send(lock, record);
     }
     Step::Setters(thread, bit + 1)
+}
+
+#[cfg(emb_budgets)]
+fn limits(lock: Locked<'_>, thread: &'static Thread, from: u32) -> Step {
+    use crate::temporal::restate::{RECORDS, record};
+    let next = (from..RECORDS).find_map(|index| Some((index, record(lock, thread, index)?)));
+    let Some((index, record)) = next else {
+        return setters(lock, thread, 0);
+    };
+    send(lock, record);
+    Step::Limits(thread, index + 1)
 }
 
 fn live_queue(lock: Locked<'_>, thread: &'static Thread) -> Option<&'static WorkQueue> {

@@ -21,7 +21,7 @@ use crate::time::clock::{self, Stamp};
 use crate::time::{Instant, Timeout};
 use crate::trace::{self, Site, Traced};
 use crate::wait::{self, Wait};
-use crate::{Context, Error, Priority, Result, Stack, Thread, config, ready, scheduler};
+use crate::{Context, Error, Priority, Result, Stack, Thread, config, ready, scheduler, temporal};
 
 pub(crate) type Ticket = u32;
 
@@ -267,6 +267,7 @@ impl WorkQueue {
         self.unlink(lock, work);
         work.item(lock).state.set(WorkState::Running);
         self.thread.state(lock).running_item.set(Some(work));
+        temporal::item_begins(lock, &self.thread, work);
         let now = clock::stamp(lock);
         let latency = now.ticks.wrapping_sub(work.item(lock).submitted_at.get());
         state.started_at.set(now.ticks);
@@ -305,6 +306,7 @@ impl WorkQueue {
         if config::CHECKED && thread.owned.get().is_some() {
             fault::raise(FaultKind::ApiLifecycle, Site::NONE);
         }
+        temporal::item_ends(lock, &self.thread, work);
         let now = clock::stamp(lock);
         let duration = now.ticks.wrapping_sub(state.started_at.get());
         if duration >= state.max_duration.get() {
@@ -421,7 +423,7 @@ impl WorkQueue {
             });
             // Between handlers the thread has nothing on its stack, so it can simply stop.
             if thread.lifecycle.get() == Lifecycle::Started {
-                if !self.thread.forget_wait(lock) && !thread.suspended.get() {
+                if !self.thread.forget_wait(lock) && !self.thread.is_stopped(lock) {
                     ready::remove(lock, &self.thread);
                 }
                 self.thread.mark_terminated(lock);
@@ -433,9 +435,7 @@ impl WorkQueue {
     /// Freezes the flight recorder when a handler starts more than `limit` after its submit, and
     /// later than any before it. See [`trace::freeze`].
     pub fn freeze_trace_above(&'static self, limit: crate::time::Duration) {
-        let (nanos, hz) = (limit.as_nanos(), u64::from(clock::stamp_hz()));
-        let whole_seconds = (nanos / 1_000_000_000).saturating_mul(hz);
-        let stamps = whole_seconds.saturating_add(nanos % 1_000_000_000 * hz / 1_000_000_000);
+        let stamps = clock::as_stamps(limit);
         masked(|lock| self.state(lock).latency_limit.set(stamps));
     }
 

@@ -48,6 +48,8 @@ choices! {
         Trace = 7 "trace",
         /// The newest stretch, which a reset left without a seal.
         OpenStretch = 8 "open_stretch",
+        /// After an overrun, the nanoseconds that the thread had consumed, low word first.
+        Consumed = 9 "consumed",
     }
 }
 

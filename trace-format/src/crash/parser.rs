@@ -5,8 +5,8 @@ use core::fmt;
 use super::{
     HEADER_BYTES, MAGIC, MAX_BYTES, PendingItem, QueueHead, Registers, Summary, Tag, VERSION,
 };
-use crate::checksum;
 use crate::stretch::CHECKSUM_SEED;
+use crate::{Field, Nanos, checksum};
 
 /// A crash record whose checksum holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +137,11 @@ impl<'b> Record<'b> {
     /// The start of the panic's message. It may hold control characters.
     pub fn message(&self) -> Option<&'b str> {
         self.text(Tag::Message)
+    }
+
+    /// The processor time that the thread had consumed, if the fault is an overrun.
+    pub fn consumed(&self) -> Option<Nanos> {
+        Nanos::read(&mut words(sections(self.bytes, Tag::Consumed).next()?))
     }
 
     /// The queues that had an item running or pending.

@@ -27,7 +27,6 @@ pub(crate) fn mask_for_good() {
     super::cpu::mask_in_handler();
 }
 
-#[cfg(feature = "trace")]
 #[inline(always)]
 pub(crate) fn is_above_ceiling(_exception: u32) -> bool {
     false

@@ -3,7 +3,7 @@
 //! A switched-out thread has this at its stack pointer: r4 to r11, EXC_RETURN, s16 to s31 if it has
 //! used floating point, and then the frame that the core pushed.
 //!
-//! Unless there is something to trace or a time slice to account for, the switch takes no lock: an
+//! Unless there is something to trace or time to account for, the switch takes no lock: an
 //! interrupt that chooses another thread meanwhile also asks for another switch.
 
 use core::arch::global_asm;
@@ -98,7 +98,7 @@ macro_rules! pend_sv {
             baseline = const cfg!(emb_baseline) as u8,
             limited = const cfg!(emb_v8m) as u8,
             traced = const TRACED as u8,
-            sliced = const (config::TIMESLICE_US != 0) as u8,
+            sliced = const (config::TIMESLICE_US != 0 || config::ACCOUNTING) as u8,
             kernel = sym KERNEL,
             current = const offset_of!(Kernel, current),
             saved = const offset_of!(Thread, state) + offset_of!(ThreadState, saved),

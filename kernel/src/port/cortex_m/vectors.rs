@@ -11,7 +11,7 @@ use super::mask::is_above_ceiling;
 use super::{cpu, image};
 use crate::config::{INTERRUPTS, MOST_INTERRUPTS, VectorAlignment};
 use crate::lock::masked_in_handler;
-use crate::trace;
+use crate::{temporal, trace};
 
 type Handler = unsafe extern "C" fn();
 
@@ -58,7 +58,10 @@ static TRACED: Table = Table {
 };
 
 unsafe extern "C" fn trampoline() {
-    let entered = masked_in_handler(trace::enter);
+    let entered = masked_in_handler(|lock| {
+        temporal::interrupt_begins(lock);
+        trace::enter(lock)
+    });
     let table = (&raw const __vector_table).cast::<Handler>();
     // SAFETY: this is the entry that the core would have read and called without our table.
     unsafe {
@@ -67,7 +70,10 @@ unsafe extern "C" fn trampoline() {
             .read_volatile()()
     };
     let held_off = cpu::priority_mask();
-    masked_in_handler(|lock| entered.exit_and_switch(lock, held_off));
+    masked_in_handler(|lock| {
+        entered.exit_and_switch(lock, held_off);
+        temporal::interrupt_ends(lock);
+    });
 }
 
 /// The recorder cannot be used from above a ceiling, so such a handler is only called.

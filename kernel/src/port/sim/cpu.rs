@@ -267,7 +267,6 @@ pub(crate) fn mask_for_good() {
     mask();
 }
 
-#[cfg(feature = "trace")]
 pub(crate) fn is_above_ceiling(_exception: u32) -> bool {
     false
 }
@@ -280,7 +279,6 @@ pub(crate) fn unmask_in_handler() {
     CPU.with(Cpu::unmask);
 }
 
-#[cfg(feature = "trace")]
 pub(crate) fn exception() -> u32 {
     CPU.with(|cpu| cpu.exception.get())
 }

@@ -8,8 +8,8 @@ use crate::kernel::kernel;
 use crate::list::is;
 use crate::lock::{Locked, masked};
 use crate::object::Object;
-use crate::ready::{self, Rank};
-use crate::{EventFlags, Thread, WorkQueue, WorkState};
+use crate::priority::owned;
+use crate::{EventFlags, Thread, WorkQueue, WorkState, ready, temporal};
 
 /// Checks the kernel's state against its own rules. Pass it to [`Sim::on_unmask`](super::Sim::on_unmask)
 /// to do so after every step.
@@ -32,6 +32,7 @@ pub fn assert_invariants() {
             );
             check_wait(lock, thread);
             check_priority(lock, thread);
+            temporal::invariants::check(lock, thread);
             check_object(lock, &thread.object);
             if let Some(queue) = thread.state(lock).queue.get() {
                 check_queue(lock, queue);
@@ -50,12 +51,6 @@ pub fn assert_invariants() {
             "the deadlines are out of order"
         );
     });
-}
-
-fn owned(lock: Locked<'_>, thread: &'static Thread) -> impl Iterator<Item = &'static Object> {
-    iter::successors(thread.state(lock).owned.get(), move |&mutex| {
-        mutex.state(lock).next_owned.get()
-    })
 }
 
 fn check_wait(lock: Locked<'_>, thread: &'static Thread) {
@@ -104,7 +99,7 @@ fn check_wait(lock: Locked<'_>, thread: &'static Thread) {
 
 fn check_priority(lock: Locked<'_>, thread: &'static Thread) {
     let state = thread.state(lock);
-    let mut due = Rank::from(state.base_priority.get());
+    let mut due = temporal::own_rank(lock, thread);
     for mutex in owned(lock, thread).map(|mutex| mutex.state(lock)) {
         assert!(
             is(mutex.owner.get(), thread),
