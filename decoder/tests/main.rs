@@ -12,7 +12,6 @@ mod script;
 mod seeded;
 mod simulated;
 mod support;
-mod template;
 mod time;
 mod why;
 mod witness;

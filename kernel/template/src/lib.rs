@@ -1,5 +1,5 @@
 //! The application. It names no hardware, so its tests run on the host.
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_os = "none", no_std)]
 
 use emb::prelude::*;
 
@@ -27,7 +27,10 @@ fn filter(_: &Context) {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "none"))]
+compile_error!("these tests run on the host: `cargo test --target host-tuple`");
+
+#[cfg(all(test, not(target_os = "none")))]
 mod tests {
     use super::*;
 

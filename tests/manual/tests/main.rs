@@ -1,0 +1,11 @@
+//! The manual, followed as a new user would.
+//!
+//! These tests run the three tools as last built, and `cargo test --workspace` builds them.
+
+mod commands;
+mod install;
+mod packages;
+mod page;
+mod shell;
+mod template;
+mod text;
