@@ -2,7 +2,16 @@
 
 use std::{env, fs, path::PathBuf};
 
-const INTERRUPTS: [&str; 7] = ["TIMER", "UART0", "SPI0", "ADC", "DMA", "GPIO", "RADIO"];
+const INTERRUPTS: [&str; 8] = [
+    "TIMER",
+    "STOPWATCH",
+    "UART0",
+    "SPI0",
+    "ADC",
+    "DMA",
+    "GPIO",
+    "RADIO",
+];
 
 fn main() {
     let target = env::var("TARGET").expect("cargo sets TARGET");

@@ -11,7 +11,7 @@ pub use emb::prelude::*;
 use emb::{Barrier, Block, Condvar, EventFlags, Pipe, Pool, SleepQueue};
 pub use emb::{Canceled, Error, Lifecycle, WaitMode, WorkState};
 
-pub use crate::port::{burn, masked, with_float_registers};
+pub(crate) use crate::port::{burn, masked, with_float_registers};
 pub use crate::runner::{expect_fault, misuse};
 
 emb::bits! { pub X = 0, pub Y = 1, pub Z = 2 }
@@ -59,10 +59,10 @@ pub static DELAYED_GATED: DelayedWork = DelayedWork::new(pass_gate);
 /// The item that [`handle`] submits.
 pub static CUSTOM: Work = Work::new(|cx| HANDLERS.try_receive().unwrap()(cx));
 
-static HANDLERS: MessageQueue<fn(&Context), 1> = MessageQueue::new();
-static INTERRUPT_BODIES: MessageQueue<fn(), 1> = MessageQueue::new();
-static LATER_BODIES: MessageQueue<fn(), 1> = MessageQueue::new();
-static LATER: Timer = Timer::in_interrupt(|| LATER_BODIES.try_receive().unwrap()());
+pub static HANDLERS: MessageQueue<fn(&Context), 1> = MessageQueue::new();
+pub static INTERRUPT_BODIES: MessageQueue<fn(), 1> = MessageQueue::new();
+pub static LATER_BODIES: MessageQueue<fn(), 1> = MessageQueue::new();
+pub static LATER: Timer = Timer::in_interrupt(|| LATER_BODIES.try_receive().unwrap()());
 
 static JOURNAL: [AtomicU8; 40] = [const { AtomicU8::new(0) }; _];
 static JOURNAL_LENGTH: AtomicUsize = AtomicUsize::new(0);
@@ -73,7 +73,7 @@ pub static COUNTERS: [Counter; 4] = [const { Counter(AtomicU32::new(0)) }; _];
 pub struct Counter(AtomicU32);
 
 impl Counter {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self(AtomicU32::new(0))
     }
 

@@ -8,12 +8,16 @@
 #[cfg(not(target_os = "none"))]
 extern crate std;
 
-mod cases;
+// A partition's description must be able to name each of its objects.
+#[doc(hidden)]
+pub mod cases;
 #[cfg(not(target_os = "none"))]
 pub mod explorer;
-mod fixture;
+#[doc(hidden)]
+pub mod fixture;
 mod port;
-mod runner;
+#[doc(hidden)]
+pub mod runner;
 #[cfg(not(target_os = "none"))]
 pub mod sim;
 

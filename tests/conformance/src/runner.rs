@@ -24,8 +24,8 @@ static MISUSES_TO_SKIP: Counter = Counter::new();
 /// One more than the [`FaultKind`] that must come next, or zero.
 static EXPECTED_FAULT: Counter = Counter::new();
 static HAS_NEXT_ROUND: Counter = Counter::new();
-static BODY: MessageQueue<fn(&Context), 1> = MessageQueue::new();
-static TIME_LIMIT: Timer = Timer::in_interrupt(|| panic!("the case is stuck"));
+pub static BODY: MessageQueue<fn(&Context), 1> = MessageQueue::new();
+pub static TIME_LIMIT: Timer = Timer::in_interrupt(|| panic!("the case is stuck"));
 
 /// Prepares round `round` of `case`, to run when the kernel starts.
 pub fn begin(case: &Case, round: u32) {

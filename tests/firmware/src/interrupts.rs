@@ -1,4 +1,4 @@
-//! The device's interrupts. All but the timer's are lines that only software raises.
+//! The device's interrupts. All but the two timers' are lines that only software raises.
 
 use cortex_m::interrupt::InterruptNumber;
 use cortex_m::peripheral::NVIC;
@@ -37,6 +37,7 @@ macro_rules! interrupts {
 
 interrupts! {
     TIMER = TIMER_LINE,
+    STOPWATCH = TIMER_LINE - 1,
     UART0 = 20,
     SPI0 = 21,
     ADC = 22,

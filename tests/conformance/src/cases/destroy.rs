@@ -67,47 +67,53 @@ fn with_a_waiter_or_an_owner_it_is_misuse(cx: &Context) {
     noted("a");
 }
 
+pub static DOOMED_BARRIER: Barrier = Barrier::new(4).abort_waiters();
+
 fn aborted_waiters_all_wake(cx: &Context) {
-    static DOOMED: Barrier = Barrier::new(4).abort_waiters();
     for (thread, priority) in [(&A, 2), (&B, 4), (&C, 3)] {
         spawn(thread, priority, |cx| {
-            assert_eq!(DOOMED.wait(cx, beats(1)), Err(Error::Destroyed));
+            assert_eq!(DOOMED_BARRIER.wait(cx, beats(1)), Err(Error::Destroyed));
             sign(cx);
         });
     }
-    DOOMED.destroy(cx).unwrap();
+    DOOMED_BARRIER.destroy(cx).unwrap();
     noted("bca");
 }
 
+pub static DOOMED_QUEUE: MessageQueue<char, 1> = MessageQueue::new().abort_waiters();
+
 fn an_aborted_sender_gets_its_message_back(cx: &Context) {
-    static DOOMED: MessageQueue<char, 1> = MessageQueue::new().abort_waiters();
-    DOOMED.try_send('x').unwrap();
+    DOOMED_QUEUE.try_send('x').unwrap();
     spawn(&A, 2, |cx| {
-        let refused = DOOMED.send(cx, 'y', Forever).unwrap_err();
+        let refused = DOOMED_QUEUE.send(cx, 'y', Forever).unwrap_err();
         assert_eq!(refused.error, Error::Destroyed);
         note(refused.message);
     });
-    DOOMED.destroy(cx).unwrap();
+    DOOMED_QUEUE.destroy(cx).unwrap();
     noted("y");
 }
 
+pub static DOOMED_MUTEX: Mutex<u32> = Mutex::new(0).abort_waiters();
+
 fn a_destroyed_mutex_stays_its_owners(cx: &Context) {
-    static DOOMED: Mutex<u32> = Mutex::new(0).abort_waiters();
     spawn(&B, 2, |cx| {
-        let mut guard = DOOMED.lock(cx, Forever).unwrap();
+        let mut guard = DOOMED_MUTEX.lock(cx, Forever).unwrap();
         assert_eq!((CHANGED.wait(&mut guard, Forever), *guard), (Ok(()), 1));
         sign(cx);
     });
-    let mut guard = DOOMED.lock(cx, Forever).unwrap();
+    let mut guard = DOOMED_MUTEX.lock(cx, Forever).unwrap();
     CHANGED.signal().unwrap();
     spawn(&A, 3, |cx| {
         assert_eq!(
-            DOOMED.lock(cx, Forever).map(drop).map_err(Error::from),
+            DOOMED_MUTEX
+                .lock(cx, Forever)
+                .map(drop)
+                .map_err(Error::from),
             Err(Error::Destroyed)
         );
         sign(cx);
     });
-    DOOMED.destroy(cx).unwrap();
+    DOOMED_MUTEX.destroy(cx).unwrap();
     noted("a");
     runs_at(&MAIN, 2);
     *guard = 1;

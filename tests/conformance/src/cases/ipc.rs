@@ -90,14 +90,17 @@ fn blocked_senders_are_served_in_turn(cx: &Context) {
     noted("62354");
 }
 
-fn each_message_is_dropped_once(cx: &Context) {
-    struct Counted;
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            COUNTERS[0].add(1);
-        }
+pub struct Counted;
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        COUNTERS[0].add(1);
     }
-    static ONE_SLOT: MessageQueue<Counted, 1> = MessageQueue::new();
+}
+
+pub static ONE_SLOT: MessageQueue<Counted, 1> = MessageQueue::new();
+
+fn each_message_is_dropped_once(cx: &Context) {
     spawn(&A, 2, |cx| {
         drop(ONE_SLOT.receive(cx, Forever).unwrap());
         (0..2).for_each(|_| ONE_SLOT.send(cx, Counted, Forever).unwrap());

@@ -55,8 +55,9 @@ fn a_freed_block_goes_straight_to_the_waiter(cx: &Context) {
     noted("a");
 }
 
+pub static ARENA: Arena<24> = Arena::new();
+
 fn an_arena_aligns_fills_and_resets(_: &Context) {
-    static ARENA: Arena<24> = Arena::new();
     for _ in 0..2 {
         let (byte, mut long) = (ARENA.allocate(1u8).unwrap(), ARENA.allocate(2u64).unwrap());
         *long = u64::MAX;
@@ -74,12 +75,14 @@ fn an_arena_aligns_fills_and_resets(_: &Context) {
     }
 }
 
+#[cfg(target_has_atomic = "32")]
+pub static HEAP: emb::Heap<2048> = emb::Heap::new();
+
 /// The smallest machine has no RAM left for it.
 #[cfg(target_has_atomic = "32")]
 #[allow(unsafe_code)]
 fn the_heap_merges_what_is_freed(_: &Context) {
     use core::alloc::{GlobalAlloc, Layout};
-    static HEAP: emb::Heap<2048> = emb::Heap::new();
     let (heap, small, large) = (
         &HEAP,
         Layout::new::<[u64; 40]>(),

@@ -19,16 +19,16 @@ macro_rules! cases {
 
 mod binding;
 mod delayed;
-mod destroy;
-mod ipc;
-mod memory;
+pub mod destroy;
+pub mod ipc;
+pub mod memory;
 mod misuse;
-mod mutex;
+pub mod mutex;
 mod notify;
-mod scheduling;
-mod sync;
+pub mod scheduling;
+pub mod sync;
 mod threads;
-mod time;
+pub mod time;
 mod work;
 
 /// Every case of this build.

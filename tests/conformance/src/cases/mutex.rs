@@ -28,8 +28,8 @@ cases![
     a_deadlock_in_taking_the_mutex_back_is_a_fault,
 ];
 
-static CEILING: Mutex<()> = Mutex::new(()).with_ceiling(Priority::new(4));
-static ROBUST: Mutex<u32> = Mutex::new(0).robust();
+pub static CEILING: Mutex<()> = Mutex::new(()).with_ceiling(Priority::new(4));
+pub static ROBUST: Mutex<u32> = Mutex::new(0).robust();
 
 fn visit<T>(
     mutex: &'static Mutex<T>,
@@ -155,8 +155,9 @@ fn priority_changes_pass_along_the_chain(cx: &Context) {
     runs_at(&MAIN, 5);
 }
 
+pub static FAIR: Mutex<()> = Mutex::new(()).fifo();
+
 fn a_fifo_mutex_lends_its_most_urgent_waiter(cx: &Context) {
-    static FAIR: Mutex<()> = Mutex::new(()).fifo();
     let guard = FAIR.lock(cx, Forever).unwrap();
     spawn(&A, 2, |cx| {
         let _guard = FAIR.lock(cx, Forever).unwrap();
@@ -196,8 +197,9 @@ fn a_ceiling_passes_to_the_next_owner(cx: &Context) {
     noted("a");
 }
 
+pub static NESTED: RecursiveMutex<Cell<u32>> = RecursiveMutex::new(Cell::new(0));
+
 fn recursion(cx: &Context) {
-    static NESTED: RecursiveMutex<Cell<u32>> = RecursiveMutex::new(Cell::new(0));
     let (outer, inner) = (
         NESTED.lock(cx, Forever).unwrap(),
         NESTED.lock(cx, NoWait).unwrap(),

@@ -143,8 +143,9 @@ fn a_waiter_moves_with_its_priority(_: &Context) {
     noted("abc");
 }
 
+pub static FAIR: Semaphore = Semaphore::new(0).fifo();
+
 fn fifo_waiters_wake_in_order(_: &Context) {
-    static FAIR: Semaphore = Semaphore::new(0).fifo();
     for (thread, priority) in [(&A, 2), (&B, 4), (&C, 3)] {
         spawn(thread, priority, |cx| {
             FAIR.take(cx, Forever).unwrap();

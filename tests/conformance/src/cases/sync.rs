@@ -19,8 +19,9 @@ cases![
     a_thread_that_leaves_a_barrier_does_not_count,
 ];
 
+pub static PAIR: Semaphore = Semaphore::with_limit(1, 2);
+
 fn a_semaphore_counts(cx: &Context) {
-    static PAIR: Semaphore = Semaphore::with_limit(1, 2);
     assert_eq!(
         (PAIR.give(), PAIR.give(), PAIR.count()),
         (Ok(()), Err(Error::Overflow), 2)
@@ -32,8 +33,9 @@ fn a_semaphore_counts(cx: &Context) {
     );
 }
 
+pub static BINARY: Semaphore = Semaphore::with_limit(0, 1);
+
 fn a_binary_semaphore_remembers_one_give(_: &Context) {
-    static BINARY: Semaphore = Semaphore::with_limit(0, 1);
     assert_eq!(
         (BINARY.give(), BINARY.give()),
         (Ok(()), Err(Error::Overflow))

@@ -21,8 +21,8 @@ cases![
     time_stays_right_across_wraps,
 ];
 
-static IN_INTERRUPT: Timer = Timer::in_interrupt(|| COUNTERS[0].add(1));
-static ON_FAST: Timer = Timer::on(&FAST, pass_gate);
+pub static IN_INTERRUPT: Timer = Timer::in_interrupt(|| COUNTERS[0].add(1));
+pub static ON_FAST: Timer = Timer::on(&FAST, pass_gate);
 
 fn sleep_is_never_short(cx: &Context) {
     for micros in [0, 1, 2, 33, 999, 1000, 1001, 5000] {
@@ -113,11 +113,12 @@ fn a_one_shot_timer(cx: &Context) {
     });
 }
 
+pub static SLOW_CALLBACK: Timer = Timer::on(&FAST, |_| {
+    SEM.give().unwrap();
+    burn(500.micros());
+});
+
 fn a_periodic_timer_does_not_drift(cx: &Context) {
-    static SLOW_CALLBACK: Timer = Timer::on(&FAST, |_| {
-        SEM.give().unwrap();
-        burn(500.micros());
-    });
     start_fast();
     let start = Instant::now();
     SLOW_CALLBACK
@@ -143,24 +144,27 @@ fn expiries_that_coalesce_are_overruns(cx: &Context) {
     noted(")");
 }
 
+pub static THRICE: Timer = Timer::in_interrupt_with(&COUNTERS[1], |count| {
+    count.add(1);
+    if count.get() == 3 {
+        THRICE.stop();
+    }
+});
+
 fn a_timer_can_stop_itself(cx: &Context) {
-    static THRICE: Timer = Timer::in_interrupt_with(&COUNTERS[1], |count| {
-        count.add(1);
-        if count.get() == 3 {
-            THRICE.stop();
-        }
-    });
     THRICE.start_periodic(beats(1), beats(1)).unwrap();
     rest(cx, 6);
     assert_eq!(COUNTERS[1].get(), 3);
 }
 
 #[cfg(emb_system_queue)]
+pub static DEFAULT: Timer = Timer::new(|cx| {
+    runs_at(cx.thread(), emb::config::SYSTEM_QUEUE_PRIORITY);
+    SEM.give().unwrap();
+});
+
+#[cfg(emb_system_queue)]
 fn callbacks_run_on_the_system_queue(cx: &Context) {
-    static DEFAULT: Timer = Timer::new(|cx| {
-        runs_at(cx.thread(), emb::config::SYSTEM_QUEUE_PRIORITY);
-        SEM.give().unwrap();
-    });
     DEFAULT.start(beats(1)).unwrap();
     assert_eq!(SEM.take(cx, beats(2)), Ok(()));
 }
