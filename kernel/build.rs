@@ -7,7 +7,17 @@ use std::{env, fs, path::Path, process};
 fn main() {
     let target = env::var("TARGET").expect("cargo sets TARGET");
     let is = |prefix| target.starts_with(prefix);
-    let tiny = choice("EMB_PROFILE", &["base", "tiny"], "base") == "tiny";
+    let profile = choice("EMB_PROFILE", &["base", "tiny", "isolated"], "base");
+    let tiny = profile == "tiny";
+    // The sim port has no partitions, so that an isolated firmware's logic can still be tested on it.
+    let isolated = profile == "isolated" && is("thumb");
+    if isolated && !is("thumbv8m.main") {
+        refuse(
+            "EMB_PROFILE",
+            profile,
+            "base or tiny: partitions need the MPU of a thumbv8m.main core",
+        );
+    }
     let by_profile = |base, small| if tiny { small } else { base };
     let debug = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some();
     let priorities = number("EMB_PRIORITIES", 4..=256, by_profile(32, 8));
@@ -21,6 +31,9 @@ fn main() {
         &["32", "64"],
         if tiny { "32" } else { "64" },
     );
+    if isolated && time_bits != "64" {
+        refuse("EMB_TIME_BITS", time_bits, "64 in the isolated profile");
+    }
     let system_queue = number("EMB_SYSTEM_QUEUE", 0..=1, by_profile(1, 0)) == 1;
     let most_interrupts = if is("thumbv6m") {
         32
@@ -46,8 +59,7 @@ fn main() {
     }
 
     // On the sim port they cost no time, and a test needs no setting to use them.
-    let protected = setting("EMB_PROFILE").is_some_and(|profile| profile == "isolated");
-    let protected = protected || !tiny && !is("thumb");
+    let protected = isolated || !tiny && !is("thumb");
     let accounting = setting("EMB_ACCOUNTING");
     let by_default = protected && accounting.as_deref() != Some("0");
     let budgets = number("EMB_BUDGETS", 0..=1, by_default.into()) == 1;
@@ -119,6 +131,11 @@ fn main() {
             number("EMB_INHERITANCE_DEPTH", 1..=256, 8).to_string(),
         ),
         (
+            "SHORTEST_PERIOD_US",
+            "u32",
+            number("EMB_SHORTEST_PERIOD_US", 1..=60_000_000, 100).to_string(),
+        ),
+        (
             "TIMESLICE_US",
             "u32",
             number("EMB_TIMESLICE_US", 0..=60_000_000, 0).to_string(),
@@ -167,6 +184,7 @@ fn main() {
         ("emb_system_queue", system_queue),
         ("emb_accounting", accounting),
         ("emb_budgets", budgets),
+        ("emb_isolated", isolated),
         (
             "emb_small",
             env::var("OPT_LEVEL").is_ok_and(|level| level != "2" && level != "3"),

@@ -6,6 +6,7 @@ use core::{mem, ptr};
 use crate::Context;
 
 /// The handler of a work item or a timer.
+#[derive(Clone, Copy)]
 pub(crate) struct Callback {
     /// The application's own function, which is what a debugger names.
     pub(crate) function: *const (),

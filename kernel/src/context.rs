@@ -27,3 +27,7 @@ impl Context {
         self.thread
     }
 }
+
+/// The thread that makes a call. A system call does not take the caller's word for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller(pub(crate) &'static Thread);

@@ -3,6 +3,7 @@
 use core::cell::Cell;
 use core::ptr;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{Event, Lifecycle, ThreadRole, WaitReason, WakeResult};
 
 use crate::fault::{self, FaultKind};
@@ -30,6 +31,7 @@ impl Thread {
     ///
     /// # Errors
     /// [`Error::Exists`] if it is suspended already: suspensions do not nest.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn suspend(&'static self, cx: &Context) -> Result {
         let (itself, site) = (ptr::eq(self, cx.thread()), Site::caller());
@@ -63,6 +65,7 @@ impl Thread {
     ///
     /// # Errors
     /// [`Error::Exists`] if it is not suspended. That resume is not remembered.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn resume(&'static self) -> Result {
         let site = Site::caller();
@@ -82,6 +85,7 @@ impl Thread {
     }
 
     /// Whether it is suspended.
+    #[gate(self = INSPECT)]
     pub fn is_suspended(&'static self) -> bool {
         masked(|lock| self.state(lock).suspended.get())
     }
@@ -103,6 +107,7 @@ impl Thread {
     ///
     /// # Errors
     /// Joining oneself ([`Error::Deadlock`]), a detached thread or a queue's thread is misuse.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn join(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result {
         let site = Site::caller();
@@ -144,6 +149,7 @@ impl Thread {
     ///
     /// # Errors
     /// [`Error::Busy`] if a thread is waiting to join it. Detaching twice is misuse.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn detach(&'static self) -> Result {
         let site = Site::caller();
@@ -163,6 +169,7 @@ impl Thread {
     ///
     /// # Errors
     /// Cancelling a queue's thread is misuse.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn cancel(&'static self) -> Result {
         let site = Site::caller();
@@ -233,6 +240,7 @@ impl Context {
     ///
     /// # Errors
     /// [`Error::Canceled`], which uses up a request from [`Thread::cancel`].
+    #[gate]
     pub fn check_canceled(&self) -> Result {
         masked(|lock| {
             let hindrances = &self.thread().state(lock).hindrances;
@@ -257,12 +265,14 @@ impl Context {
     ///
     /// # Errors
     /// An index past the last slot is misuse.
+    #[gate]
     #[track_caller]
     pub fn local(&self, index: usize) -> Result<usize> {
         self.with_slot(index, Site::caller(), Cell::get)
     }
 
     /// Stores `value` in this thread's slot `index`. See [`Self::local`].
+    #[gate]
     #[track_caller]
     pub fn set_local(&self, index: usize, value: usize) -> Result {
         self.with_slot(index, Site::caller(), |slot| slot.set(value))

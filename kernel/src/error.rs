@@ -31,6 +31,8 @@ pub enum Error {
     OwnerDied,
     /// There is no room for the value.
     OutOfMemory,
+    /// The object's partition has stopped since the caller was given it.
+    Stale,
 }
 
 impl fmt::Display for Error {
@@ -47,6 +49,7 @@ impl fmt::Display for Error {
             Self::Deadlock => "the wait would never end",
             Self::OwnerDied => "the mutex's owner terminated",
             Self::OutOfMemory => "out of memory",
+            Self::Stale => "the object's partition was stopped or restarted",
         })
     }
 }

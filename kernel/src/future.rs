@@ -5,8 +5,9 @@ use core::pin::pin;
 use core::ptr;
 use core::task::{self, Poll, RawWaker, RawWakerVTable, Waker};
 
-use crate::lock::masked;
-use crate::time::{Instant, Timeout, clock};
+use emb_kernel_macros::gate;
+
+use crate::time::{Instant, Timeout};
 use crate::trace::Site;
 use crate::{Bits, Context, Error, Result, Thread, fault};
 
@@ -22,7 +23,14 @@ fn raw_waker(thread: *const ()) -> RawWaker {
 unsafe fn wake(thread: *const ()) {
     // SAFETY: the caller's promise.
     let thread: &'static Thread = unsafe { &*thread.cast() };
-    thread.set_bits(Bits::K_WAKER.mask(), Site::NONE);
+    set_waker_bit(thread, Site::NONE);
+}
+
+/// Not a partition's to do to another's thread, since the bit is the kernel's.
+#[gate(thread = WAKE)]
+#[inline(always)]
+fn set_waker_bit(thread: &'static Thread, site: Site) {
+    thread.set_bits(Bits::K_WAKER.mask(), site);
 }
 
 impl Context {
@@ -84,6 +92,6 @@ fn deadline(timeout: Timeout, site: Site) -> Result<Option<Instant>> {
     if timeout == Timeout::Forever {
         return Ok(None);
     }
-    let deadline = timeout.deadline(masked(clock::now));
+    let deadline = timeout.deadline(Instant::now());
     deadline.map(Some).ok_or_else(|| fault::bad_argument(site))
 }

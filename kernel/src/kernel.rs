@@ -35,6 +35,8 @@ pub(crate) struct Kernel {
     pub(crate) objects: Link<Object>,
     pub(crate) deadlines: List<Deadline>,
     pub(crate) time: Timebase,
+    #[cfg(emb_isolated)]
+    pub(crate) partitions: Link<crate::partition::Partition>,
 }
 
 pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
@@ -54,6 +56,8 @@ pub(crate) static KERNEL: Shared<Kernel> = Shared::new(Kernel {
     objects: Cell::new(None),
     deadlines: List::new(),
     time: Timebase::new(),
+    #[cfg(emb_isolated)]
+    partitions: Cell::new(None),
 });
 
 #[inline(always)]
@@ -69,6 +73,8 @@ pub(crate) fn boot(lock: Locked<'_>) {
         kernel(lock).booted.set(true);
         kernel(lock).time.start();
         trace::start(lock);
+        #[cfg(emb_isolated)]
+        crate::partition::boot(lock);
         crate::time::clock::set_alarm(lock);
     }
     if !kernel(lock).booted.get() {

@@ -34,6 +34,7 @@
 #![deny(unsafe_code)]
 
 mod bits;
+mod buffer;
 mod callback;
 pub mod config;
 mod context;
@@ -44,6 +45,8 @@ mod descriptor;
 mod error;
 pub mod fault;
 mod future;
+#[cfg(any(not(target_os = "none"), emb_isolated))]
+mod invariants;
 mod ipc;
 mod kernel;
 mod list;
@@ -51,6 +54,8 @@ mod lock;
 mod memory;
 mod notify;
 mod object;
+#[cfg(emb_isolated)]
+pub mod partition;
 mod port;
 mod priority;
 mod ready;

@@ -53,6 +53,17 @@ pub(crate) fn masked_in_handler<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
     result
 }
 
+/// Runs `section` in a fault handler, which cannot take the lock.
+///
+/// # Safety
+///
+/// The code that the fault interrupted is not changing what `section` uses.
+#[cfg(emb_isolated)]
+#[inline(always)]
+pub(crate) unsafe fn in_fault<R>(section: impl FnOnce(Locked<'_>) -> R) -> R {
+    section(Locked(PhantomData))
+}
+
 /// State that only the lock's holder can reach. Its fields are cells.
 ///
 /// On the sim port its bytes are put back when a run ends, unless `T` has a destructor.

@@ -7,6 +7,7 @@
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{BitMask, Event, SetOutcome, WaitMode, WaitReason};
 
 use crate::config::BitWord;
@@ -76,17 +77,22 @@ impl Thread {
     ///
     /// # Errors
     /// One of the kernel's bits is misuse: [`Error::Invalid`](crate::Error::Invalid).
+    #[gate(self = NOTIFY)]
     #[inline]
     #[track_caller]
     pub fn notify(&'static self, bits: Bits) -> Result {
         if !Bits::APPLICATION.contains(bits) {
             return Err(fault::bad_argument(Site::caller()));
         }
-        self.set_checked_bits(bits.mask());
+        cfg_select! {
+            emb_isolated => self.set_bits(bits.mask(), Site::caller()),
+            _ => self.set_checked_bits(bits.mask()),
+        }
         Ok(())
     }
 
     /// Apart from the check, which is inlined and so costs nothing for constant bits.
+    #[cfg(not(emb_isolated))]
     #[track_caller]
     fn set_checked_bits(&'static self, bits: u32) {
         self.set_bits(bits, Site::caller());
@@ -144,6 +150,7 @@ impl Thread {
     }
 
     /// How many sets the thread has received, direct or through bindings. The count wraps.
+    #[gate(self = INSPECT)]
     pub fn sets_received(&'static self) -> u32 {
         masked(|lock| self.state(lock).notifications.sets.get())
     }
@@ -230,6 +237,7 @@ impl Context {
     /// # Errors
     /// [`Error::Timeout`](crate::Error::Timeout), which leaves the bits alone. An empty mask is misuse,
     /// and so is a timeout other than `NoWait` under the scheduler lock.
+    #[gate]
     #[inline(always)]
     #[track_caller]
     pub fn wait(&self, mask: Bits, mode: WaitMode, timeout: impl Into<Timeout>) -> Result<Bits> {
@@ -247,11 +255,13 @@ impl Context {
     }
 
     /// The thread's bits that are set now.
+    #[gate]
     pub fn pending(&self) -> Bits {
         Bits::from_mask(masked(|lock| self.thread().state(lock).notifications.pending.get()).into())
     }
 
     /// Clears `bits` of the thread's own.
+    #[gate]
     #[track_caller]
     pub fn clear(&self, bits: Bits) {
         let site = Site::caller();

@@ -2,12 +2,13 @@
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{Event, Level, ObjectType, WaitReason, WakeResult};
 
 use crate::fault::{self, FaultKind};
 use crate::kernel::kernel;
 use crate::list::{Link, List};
-use crate::lock::{Locked, Shared, locked};
+use crate::lock::{Locked, Shared, locked, masked};
 use crate::time::Timeout;
 use crate::trace::{self, Site, Traced};
 use crate::wait::{self, Wait};
@@ -22,7 +23,7 @@ pub(crate) struct ObjectState {
     pub(crate) of: Cell<ObjectType>,
     pub(crate) destroyed: Cell<bool>,
     /// It is listed and not destroyed, so that one test covers both.
-    open: Cell<bool>,
+    pub(crate) open: Cell<bool>,
     pub(crate) bound_bit: Cell<u8>,
     /// Units, flags, messages and so on, as [`ObjectType`] says.
     pub(crate) level: Cell<u32>,
@@ -41,7 +42,7 @@ pub(crate) struct Options {
     pub(crate) fifo: bool,
     pub(crate) aborts_waiters: bool,
     /// Zero for none.
-    pub(crate) ceiling: u8,
+    pub(crate) ceiling: Cell<u8>,
     pub(crate) owner_death: Cell<OwnerDeath>,
 }
 
@@ -64,19 +65,28 @@ pub(crate) enum Change {
     Terminated,
 }
 
-/// What every waitable type offers. It has a field `object`.
+/// What every waitable type offers, given the field that is its [`Object`].
 macro_rules! waitable {
-    () => {
+    (bound, $($object:ident).+) => {
+        /// Removes the binding, if there is one. The thread's bits stay as they are.
+        #[track_caller]
+        pub fn unbind(&'static self) -> crate::Result {
+            self.$($object).+.unbind(Site::caller())
+        }
+
+        waitable!($($object).+);
+    };
+    ($($object:ident).+) => {
         /// Serves its waiters in the order that they came, instead of the most urgent first.
         pub const fn fifo(mut self) -> Self {
-            self.object.options().fifo = true;
+            self.$($object).+.options().fifo = true;
             self
         }
 
         /// Allows [`Self::destroy`] while threads wait: they then fail with
         /// [`Error::Destroyed`](crate::Error::Destroyed).
         pub const fn abort_waiters(mut self) -> Self {
-            self.object.options().aborts_waiters = true;
+            self.$($object).+.options().aborts_waiters = true;
             self
         }
 
@@ -88,17 +98,8 @@ macro_rules! waitable {
         /// was built with [`Self::abort_waiters`].
         #[track_caller]
         pub fn destroy(&'static self, _: &crate::Context) -> crate::Result {
-            self.object.destroy(Site::caller())
+            self.$($object).+.destroy(Site::caller())
         }
-    };
-    (bound) => {
-        /// Removes the binding, if there is one. The thread's bits stay as they are.
-        #[track_caller]
-        pub fn unbind(&'static self) -> crate::Result {
-            self.object.unbind(Site::caller())
-        }
-
-        waitable!();
     };
 }
 pub(crate) use waitable;
@@ -125,7 +126,7 @@ impl Object {
             options: Options {
                 fifo: false,
                 aborts_waiters: false,
-                ceiling: 0,
+                ceiling: Cell::new(0),
                 owner_death: Cell::new(OwnerDeath::Faults),
             },
             react: Cell::new(None),
@@ -150,14 +151,28 @@ impl Object {
         level: usize,
         capacity: usize,
     ) -> &'static Self {
-        locked(|lock| {
-            let state = self.state(lock);
-            if state.of.replace(of) != of && !state.destroyed.get() {
-                state.level.set(level as u32);
-                state.capacity.set(capacity as u32);
-            }
-        });
+        // A declared object is shaped when its twin is made.
+        #[cfg(emb_isolated)]
+        if crate::partition::is_handle(self) {
+            return self;
+        }
+        locked(|lock| self.shape(lock, of, level as u32, capacity as u32));
         self
+    }
+
+    #[inline(always)]
+    pub(crate) fn shape(
+        &'static self,
+        lock: Locked<'_>,
+        of: ObjectType,
+        level: u32,
+        capacity: u32,
+    ) {
+        let state = self.state(lock);
+        if state.of.replace(of) != of && !state.destroyed.get() {
+            state.level.set(level);
+            state.capacity.set(capacity);
+        }
     }
 
     pub(crate) const fn reacting(mut self, react: React) -> Self {
@@ -180,6 +195,13 @@ impl Object {
     #[inline(always)]
     pub(crate) fn fill(&'static self, lock: Locked<'_>) -> usize {
         self.state(lock).level.get() as usize
+    }
+
+    /// [`Self::fill`] from outside the lock.
+    #[gate(self = INSPECT)]
+    #[inline(always)]
+    pub(crate) fn fill_now(&'static self) -> usize {
+        masked(|lock| self.fill(lock))
     }
 
     #[inline(always)]
@@ -278,6 +300,7 @@ impl Object {
         woken
     }
 
+    #[gate(self = DESTROY)]
     pub(crate) fn destroy(&'static self, site: Site) -> Result {
         locked(|lock| {
             crate::kernel::check_not_frozen(lock, site)?;
@@ -369,6 +392,7 @@ impl Object {
     }
 
     /// Binds to `bit` of `thread`. The object counts as ready from level `ready_from` up.
+    #[gate(self = BIND, thread = NOTIFY)]
     pub(crate) fn bind(
         &'static self,
         thread: &'static Thread,
@@ -401,16 +425,20 @@ impl Object {
         })
     }
 
+    #[gate(self = BIND)]
     pub(crate) fn unbind(&'static self, site: Site) -> Result {
-        locked(|lock| {
-            if self.state(lock).bound.take().is_some() {
-                trace::record(lock, || Event::Unbind {
-                    object: self.id(lock),
-                    site: site.id(lock),
-                });
-            }
-            Ok(())
-        })
+        locked(|lock| self.unbind_locked(lock, site));
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn unbind_locked(&'static self, lock: Locked<'_>, site: Site) {
+        if self.state(lock).bound.take().is_some() {
+            trace::record(lock, || Event::Unbind {
+                object: self.id(lock),
+                site: site.id(lock),
+            });
+        }
     }
 }
 

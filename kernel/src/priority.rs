@@ -4,6 +4,7 @@
 
 use core::{iter, ptr};
 
+use emb_kernel_macros::gate;
 use emb_trace_format::Event;
 
 use crate::kernel::kernel;
@@ -16,11 +17,13 @@ use crate::{Priority, Result, Thread, temporal};
 
 impl Thread {
     /// Its own priority, without what it inherits.
+    #[gate(self = INSPECT)]
     pub fn priority(&'static self) -> Priority {
         Priority::new(masked(|lock| self.state(lock).base_priority.get()))
     }
 
     /// The priority that it runs at, with inheritance and ceilings.
+    #[gate(self = INSPECT)]
     pub fn effective_priority(&'static self) -> Priority {
         Priority::new(masked(|lock| self.state(lock).priority.get()) as u8)
     }
@@ -28,6 +31,7 @@ impl Thread {
     /// Changes its own priority at once, also its place in a wait. Any context may call this.
     ///
     /// A ready thread that is raised goes behind its new peers, and one that is lowered ahead of them.
+    #[gate(self = CONTROL)]
     pub fn set_priority(&'static self, priority: Priority) -> Result {
         locked(|lock| {
             crate::kernel::boot(lock);
@@ -106,7 +110,7 @@ fn lent_by(lock: Locked<'_>, mutex: &'static Object) -> Rank {
     let waiters = state.waiters.iter(lock).take(contenders);
     waiters
         .map(|waiter| waiter.state(lock).priority.get())
-        .fold(state.options.ceiling.into(), Rank::max)
+        .fold(state.options.ceiling.get().into(), Rank::max)
 }
 
 fn trace_priority(lock: Locked<'_>, thread: &'static Thread) {

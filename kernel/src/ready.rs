@@ -9,7 +9,7 @@
 //!
 //! With shares there are two bands of those priorities, and throttled threads are in the lower.
 
-#[cfg(not(target_os = "none"))]
+#[cfg(any(not(target_os = "none"), emb_isolated))]
 pub(crate) mod invariants;
 
 use core::cell::Cell;

@@ -2,6 +2,7 @@
 
 use core::marker::PhantomData;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::Event;
 
 use crate::fault::{self, FaultKind};
@@ -30,6 +31,8 @@ pub(crate) fn prepare() {
     });
     #[cfg(emb_system_queue)]
     crate::work::start_system_queue();
+    #[cfg(emb_isolated)]
+    crate::partition::start_all();
 }
 
 /// Lets the threads run.
@@ -83,8 +86,16 @@ impl Context {
     /// Locks the scheduler. Locks nest, and a call that could block is misuse while one is held.
     #[track_caller]
     pub fn lock_scheduler(&self) -> Result<SchedulerLock<'_>> {
-        let site = Site::caller();
+        self.hold_scheduler(Site::caller())
+            .map(|()| SchedulerLock(PhantomData))
+    }
+
+    #[gate]
+    #[inline(always)]
+    fn hold_scheduler(&self, site: Site) -> Result {
         locked(|lock| {
+            #[cfg(emb_isolated)]
+            crate::partition::check_scheduler_grant(lock, self.thread(), site)?;
             match kernel(lock).ready.locks.get() {
                 0 => trace::record(lock, || Event::SchedulerLock {
                     site: site.id(lock),
@@ -97,11 +108,12 @@ impl Context {
                 .state(lock)
                 .hindrances
                 .update(|all| all | HOLDS_SCHEDULER);
-            Ok(SchedulerLock(PhantomData))
+            Ok(())
         })
     }
 
     /// Lets the other ready threads of this priority run first.
+    #[gate]
     #[track_caller]
     pub fn yield_now(&self) -> Result {
         let (thread, site) = (self.thread(), Site::caller());
@@ -116,8 +128,19 @@ impl Context {
 
 impl Drop for SchedulerLock<'_> {
     fn drop(&mut self) {
-        locked(unlock);
+        release_scheduler();
     }
+}
+
+#[gate]
+#[inline(always)]
+fn release_scheduler() {
+    locked(|lock| {
+        // A partition can make the call without holding a lock.
+        if !cfg!(emb_isolated) || kernel(lock).ready.locks.get() != 0 {
+            unlock(lock);
+        }
+    });
 }
 
 fn unlock(lock: Locked<'_>) {
@@ -135,14 +158,20 @@ fn unlock(lock: Locked<'_>) {
     temporal::unlocked(lock);
 }
 
+/// Releases every level that the current thread holds.
+#[inline(always)]
+pub(crate) fn unlock_wholly(lock: Locked<'_>) {
+    kernel(lock).ready.locks.set(1);
+    unlock(lock);
+}
+
 /// Releases locks that were forgotten by a thread or handler that has returned. That is misuse.
 #[inline(always)]
 pub(crate) fn release_forgotten_locks(lock: Locked<'_>) {
     #[cold]
     fn release(lock: Locked<'_>) {
         fault::misuse(FaultKind::ApiLifecycle, Error::Denied, Site::NONE);
-        kernel(lock).ready.locks.set(1);
-        unlock(lock);
+        unlock_wholly(lock);
     }
     if kernel(lock).ready.locks.get() != 0 {
         release(lock);

@@ -1,5 +1,6 @@
 //! Counting and binary semaphores.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{Level, ObjectType, WaitReason};
 
 use crate::lock::{Locked, locked, masked};
@@ -48,6 +49,7 @@ impl Semaphore {
     ///
     /// # Errors
     /// [`Error::Overflow`] if the count is at its limit.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn give(&'static self) -> Result {
         let (object, site) = (&self.object, Site::caller());
@@ -73,6 +75,7 @@ impl Semaphore {
     }
 
     /// Takes a unit, waiting for one as long as `timeout` allows.
+    #[gate(self = RECEIVE)]
     #[inline(always)]
     #[track_caller]
     pub fn take(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result {
@@ -89,6 +92,7 @@ impl Semaphore {
     ///
     /// # Errors
     /// [`Error::Timeout`] if there is none.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn try_take(&'static self) -> Result {
         let (mut take, site) = (Take(&self.object), Site::caller());
@@ -101,6 +105,7 @@ impl Semaphore {
     }
 
     /// The units that it holds now.
+    #[gate(self = INSPECT)]
     pub fn count(&'static self) -> u32 {
         masked(|lock| self.object.state(lock).level.get())
     }
@@ -117,7 +122,7 @@ impl Semaphore {
         self.object.bind(thread, bit, 1, Site::caller())
     }
 
-    waitable!(bound);
+    waitable!(bound, object);
 }
 
 struct Take(&'static Object);

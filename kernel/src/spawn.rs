@@ -1,9 +1,15 @@
 //! Starting a thread on a closure, which is how it comes to own a peripheral.
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
+
+use emb_kernel_macros::gate;
+
+use crate::buffer::{self, bytes_of};
 use crate::lock::masked;
+use crate::stack::{LEAST_BYTES, Unclaimed};
 use crate::trace::Site;
-use crate::{Context, Result, Stack, Thread, kernel};
+use crate::{Context, Result, Stack, Thread, fault, kernel};
 
 impl Thread {
     /// Like [`Self::start`], for a closure. What it captures is kept at the top of `stack`.
@@ -27,40 +33,54 @@ impl Thread {
         stack: &'static Stack<BYTES>,
         body: Body,
     ) -> Result {
-        let kept = const {
-            let kept = size_of::<Body>().next_multiple_of(8);
+        const {
             assert!(
-                kept + 256 <= BYTES,
+                size_of::<Body>().next_multiple_of(8) + LEAST_BYTES <= BYTES,
                 "the closure leaves less than 256 bytes of this stack"
             );
-            kept
-        };
-        let site = Site::caller();
+        }
+        let body = MaybeUninit::new(body);
+        self.start_with(
+            stack.unclaimed(),
+            bytes_of(&body),
+            spawned::<Body>,
+            Site::caller(),
+        )
+        // SAFETY: the closure was not copied, so it is still this function's.
+        .inspect_err(|_| drop(unsafe { body.assume_init() }))
+    }
+
+    #[gate(self = OWN.on(THREAD))]
+    #[inline(always)]
+    fn start_with(
+        &'static self,
+        stack: Unclaimed,
+        body: &[MaybeUninit<u8>],
+        entry: fn(&Context),
+        site: Site,
+    ) -> Result {
+        let kept = body.len().next_multiple_of(8);
+        if kept + LEAST_BYTES > stack.region.bytes {
+            return Err(fault::bad_argument(site));
+        }
         masked(|lock| kernel::check_not_frozen(lock, site))?;
-        let mut region = self.claim(stack.unclaimed(), site)?;
+        let mut region = self.claim(stack, site)?;
         region.bytes -= kept;
         // SAFETY: these bytes are in the stack that was just claimed, and no longer in the thread's region.
-        unsafe {
-            region
-                .bottom
-                .byte_add(region.bytes)
-                .cast::<Body>()
-                .write_unaligned(body)
-        };
-        self.launch(region, spawned::<Body>, site);
+        unsafe { buffer::copy(body.as_ptr().cast(), region.top().cast(), body.len()) };
+        self.launch(region, entry, site);
         Ok(())
     }
 }
 
+#[gate]
+#[inline(always)]
+fn stack_top(cx: &Context) -> *mut u32 {
+    masked(|lock| cx.thread().state(lock).stack.get()).top()
+}
+
 fn spawned<Body: FnOnce(&Context)>(cx: &Context) {
-    let region = masked(|lock| cx.thread().state(lock).stack.get());
     // SAFETY: `spawn` put the closure there for this one run of this function.
-    let body = unsafe {
-        region
-            .bottom
-            .byte_add(region.bytes)
-            .cast::<Body>()
-            .read_unaligned()
-    };
+    let body = unsafe { stack_top(cx).cast::<Body>().read_unaligned() };
     body(cx);
 }

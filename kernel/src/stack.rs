@@ -11,6 +11,8 @@ use crate::Thread;
 use crate::list::{Link, is};
 use crate::lock::{Locked, Shared};
 
+pub(crate) const LEAST_BYTES: usize = 256;
+
 /// A stack of `BYTES` bytes. It belongs to the thread that starts on it, until that has terminated
 /// and is joined, detached or started on another.
 ///
@@ -32,7 +34,7 @@ impl<const BYTES: usize> Stack<BYTES> {
     pub const fn new() -> Self {
         const {
             assert!(
-                BYTES >= 256 && BYTES.is_multiple_of(8),
+                BYTES >= LEAST_BYTES && BYTES.is_multiple_of(8),
                 "a stack is a multiple of 8 bytes, and at least 256"
             )
         };
@@ -42,7 +44,7 @@ impl<const BYTES: usize> Stack<BYTES> {
         }
     }
 
-    pub(crate) fn unclaimed(&'static self) -> Unclaimed {
+    pub(crate) const fn unclaimed(&'static self) -> Unclaimed {
         Unclaimed {
             region: self.region(),
             owner: &self.owner,
@@ -50,7 +52,7 @@ impl<const BYTES: usize> Stack<BYTES> {
     }
 
     /// The memory without a claim, for a stack that users cannot name.
-    pub(crate) fn region(&'static self) -> Region {
+    pub(crate) const fn region(&'static self) -> Region {
         Region {
             bottom: self.memory.get().cast(),
             bytes: BYTES,
@@ -61,13 +63,18 @@ impl<const BYTES: usize> Stack<BYTES> {
 /// A stack of any size.
 #[derive(Clone, Copy)]
 pub(crate) struct Unclaimed {
-    region: Region,
-    owner: &'static Shared<Link<Thread>>,
+    pub(crate) region: Region,
+    pub(crate) owner: &'static Shared<Link<Thread>>,
 }
 
 impl Unclaimed {
     /// Gives the memory to `thread`, which is not running, unless another thread has it.
     pub(crate) fn claim(self, lock: Locked<'_>, thread: &'static Thread) -> Option<Region> {
+        // A partition can write the link to the owner, so its threads are asked instead.
+        #[cfg(emb_isolated)]
+        if let Some(partition) = thread.state(lock).home.partition.get() {
+            return partition.claim_stack(lock, thread, self.region);
+        }
         let owner = self.owner.get(lock);
         let still_has_it = |owner: &&'static Thread| {
             let state = owner.state(lock);
@@ -94,6 +101,11 @@ impl Region {
         bottom: ptr::null_mut(),
         bytes: 0,
     };
+
+    #[inline(always)]
+    pub(crate) fn top(self) -> *mut u32 {
+        self.bottom.wrapping_byte_add(self.bytes)
+    }
 
     /// Writes the pattern that shows how far the stack has been used. No thread runs on it yet.
     #[inline(never)]

@@ -3,6 +3,7 @@
 use core::cell::Cell;
 use core::ptr;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::DeadlineKind;
 use emb_trace_format::{Event, Lifecycle, ObjectType, ThreadRole};
 
@@ -110,6 +111,10 @@ pub(crate) struct ThreadState {
     pub(crate) joining: Cell<Joining>,
     pub(crate) spent: Spent,
     pub(crate) slots: [Cell<usize>; config::THREAD_SLOTS],
+    #[cfg(emb_isolated)]
+    pub(crate) home: crate::partition::Home,
+    #[cfg(emb_isolated)]
+    pub(crate) registers: port::Registers,
 }
 
 pub(crate) static IDLE: Thread = Thread::with_role(Priority(0), ThreadRole::Idle);
@@ -151,6 +156,10 @@ impl Thread {
                 joining: Cell::new(Joining::Joinable),
                 spent: Spent::new(),
                 slots: [const { Cell::new(0) }; _],
+                #[cfg(emb_isolated)]
+                home: crate::partition::Home::new(),
+                #[cfg(emb_isolated)]
+                registers: port::Registers::new(),
             }),
             deadline: Deadline::new(DeadlineKind::Thread),
             account: Account::new(role),
@@ -169,9 +178,19 @@ impl Thread {
         stack: &'static Stack<BYTES>,
         entry: fn(&Context),
     ) -> Result {
-        let site = Site::caller();
+        self.start_unless_frozen(stack.unclaimed(), entry, Site::caller())
+    }
+
+    #[gate(self = OWN.on(THREAD))]
+    #[inline(always)]
+    fn start_unless_frozen(
+        &'static self,
+        stack: Unclaimed,
+        entry: fn(&Context),
+        site: Site,
+    ) -> Result {
         masked(|lock| kernel::check_not_frozen(lock, site))?;
-        self.start_on(stack.unclaimed(), entry, site)
+        self.start_on(stack, entry, site)
     }
 
     pub(crate) fn start_on(
@@ -211,14 +230,25 @@ impl Thread {
         // This takes time in proportion to the stack, so interrupts stay unmasked.
         region.fill();
         let saved = port::prepare_thread(self, region);
-        locked(|lock| {
-            let state = self.state(lock);
-            state.starting.set(false);
-            state.saved.set(saved);
-            state.entry.set(Some(entry));
-            self.begin(lock, region, site);
-            ready::add(lock, self);
-        });
+        locked(|lock| self.enter(lock, region, saved, entry, site));
+    }
+
+    /// Lets a thread run whose stack is prepared.
+    #[inline(always)]
+    pub(crate) fn enter(
+        &'static self,
+        lock: Locked<'_>,
+        stack: Region,
+        saved: usize,
+        entry: fn(&Context),
+        site: Site,
+    ) {
+        let state = self.state(lock);
+        state.starting.set(false);
+        state.saved.set(saved);
+        state.entry.set(Some(entry));
+        self.begin(lock, stack, site);
+        ready::add(lock, self);
     }
 
     /// Marks the thread as started, and lists it for debuggers.
@@ -227,6 +257,8 @@ impl Thread {
         let state = self.state(lock);
         state.stack.set(stack);
         match state.lifecycle.replace(Lifecycle::Started) {
+            #[cfg(emb_isolated)]
+            Lifecycle::Unstarted if state.home.listed.replace(true) => {}
             Lifecycle::Unstarted => state
                 .next_started
                 .set(kernel(lock).threads.replace(Some(self))),
@@ -235,6 +267,13 @@ impl Thread {
                 state.joining.set(Joining::Joinable);
                 state.slots.iter().for_each(|slot| slot.set(0));
             }
+        }
+        #[cfg(emb_isolated)]
+        if let Some(partition) = state.home.partition.get() {
+            trace::record(lock, || Event::PartitionThread {
+                partition: partition.id(lock),
+                thread: self.id(lock),
+            });
         }
         trace::record(lock, || Event::ThreadStart {
             thread: self.id(lock),
@@ -249,6 +288,8 @@ impl Thread {
     /// The whole life of the thread, on its own stack.
     pub(crate) extern "C-unwind" fn main(&'static self) -> ! {
         if let Some(entry) = masked(|lock| self.state(lock).entry.get()) {
+            #[cfg(emb_isolated)]
+            let entry = |cx| crate::partition::run_entry(entry, cx);
             entry(&Context::new(self));
         }
         locked(|lock| self.terminate(lock));
@@ -279,11 +320,13 @@ impl Thread {
     }
 
     /// Where the thread is in its life.
+    #[gate(self = INSPECT)]
     pub fn lifecycle(&'static self) -> Lifecycle {
         masked(|lock| self.state(lock).lifecycle.get())
     }
 
     /// The most bytes of its stack that it has used. Zero on the sim port, which uses host stacks.
+    #[gate(self = INSPECT)]
     pub fn stack_used(&'static self) -> usize {
         masked(|lock| self.state(lock).stack.get())
             .used(0..usize::MAX)

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::{DeadlineKind, WorkState};
 use emb_trace_format::{CancelFound, Event, Nanos};
 
@@ -103,6 +104,7 @@ impl Timer {
 
     /// Expires once, after a [`Duration`] or at an [`Instant`](crate::time::Instant).
     /// This replaces an earlier start.
+    #[gate(self = SUBMIT.on(TIMER))]
     #[track_caller]
     pub fn start(&'static self, when: impl Into<Timeout>) -> Result {
         let (when, site) = (when.into(), Site::caller());
@@ -110,6 +112,7 @@ impl Timer {
     }
 
     /// Expires at `first`, and then every `period` after it, however late each callback runs.
+    #[gate(self = SUBMIT.on(TIMER))]
     #[track_caller]
     pub fn start_periodic(&'static self, first: impl Into<Timeout>, period: Duration) -> Result {
         let (first, site) = (first.into(), Site::caller());
@@ -126,6 +129,8 @@ impl Timer {
         period: Duration,
         site: Site,
     ) -> Result {
+        #[cfg(emb_isolated)]
+        crate::partition::check_timer(lock, self, period, site)?;
         let now = clock::now(lock);
         let at = when
             .deadline(now)
@@ -145,6 +150,7 @@ impl Timer {
     }
 
     /// Stops the timer, and cancels a callback that is pending in its queue.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn stop(&'static self) -> Canceled {
         let site = Site::caller();
@@ -152,6 +158,7 @@ impl Timer {
     }
 
     /// Stops, and waits until a callback that was running has returned. See [`Work::cancel_sync`].
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn stop_sync(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<Canceled> {
         self.work
@@ -160,7 +167,7 @@ impl Timer {
             })
     }
 
-    fn withdraw(&'static self, lock: Locked<'_>, site: Site) -> Canceled {
+    pub(crate) fn withdraw(&'static self, lock: Locked<'_>, site: Site) -> Canceled {
         if !self.deadline.disarm(lock) {
             return self.work.withdraw(lock, site);
         }
@@ -176,11 +183,13 @@ impl Timer {
     }
 
     /// Whether it is going to expire.
+    #[gate(self = INSPECT)]
     pub fn is_armed(&'static self) -> bool {
         masked(|lock| self.deadline.is_armed(lock))
     }
 
     /// How many expiries got no callback of their own, because the one before had not started. It wraps.
+    #[gate(self = INSPECT)]
     pub fn overruns(&'static self) -> u32 {
         masked(|lock| self.state(lock).overruns.get())
     }

@@ -14,6 +14,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU8, AtomicUsize, compiler_fence};
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::WAIT_ENDED;
 use emb_trace_format::{Event, ObjectId, WaitReason, WakeResult};
 
@@ -212,6 +213,8 @@ impl Thread {
                 Some(WakeResult::Timeout) => Err(Error::Timeout),
                 Some(WakeResult::Canceled) => Err(Error::Canceled),
                 Some(WakeResult::Destroyed) => Err(Error::Destroyed),
+                #[cfg(emb_isolated)]
+                Some(WakeResult::Stale) => Err(Error::Stale),
                 // Still blocked, so the switch was masked. There is no way back, even in release.
                 _ => fault::raise(FaultKind::ApiContext, site),
             }
@@ -313,6 +316,14 @@ impl Thread {
         result: WakeResult,
         site: Site,
     ) {
+        #[cfg(emb_isolated)]
+        if result == WakeResult::Stale {
+            return trace::record(lock, || Event::WakeStale {
+                thread: self.id(lock),
+                object: object.id(lock),
+                site: site.id(lock),
+            });
+        }
         trace::record(lock, || Event::Wake {
             thread: self.id(lock),
             object: object.id(lock),
@@ -364,6 +375,7 @@ impl Context {
         self.sleep_for(deadline.into(), Site::caller())
     }
 
+    #[gate]
     fn sleep_for(&self, timeout: Timeout, site: Site) -> Result {
         match wait_timed(self.thread(), Sleep, timeout, site) {
             Err(Error::Timeout) => Ok(()),

@@ -27,6 +27,8 @@
 use core::cell::Cell;
 use core::ptr;
 
+use emb_kernel_macros::gate;
+
 use crate::fault::{self, FaultKind};
 use crate::kernel::kernel;
 use crate::lock::{Locked, Shared, masked};
@@ -59,6 +61,13 @@ static WATCHDOG: Timer = Timer::in_interrupt(check);
 #[track_caller]
 pub fn start(watches: &'static [&'static Watch], period: Duration, feed: fn()) -> Result {
     if period == Duration::ZERO || period > Duration::MAX {
+        return Err(fault::bad_argument(Site::caller()));
+    }
+    #[cfg(emb_isolated)]
+    if watches
+        .iter()
+        .any(|&watch| crate::partition::is_exposed(watch))
+    {
         return Err(fault::bad_argument(Site::caller()));
     }
     masked(|lock| match SERVICE.get(lock).get() {
@@ -101,6 +110,7 @@ impl Watch {
     }
 
     /// Opens the next window. Coming late is a fault, even if the watchdog has yet to notice.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn check_in(&'static self) {
         self.fault_if_late(Site::caller());
@@ -112,6 +122,7 @@ impl Watch {
     }
 
     /// Stops watching until the next check-in, as before a wait that may rightly last for ever.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn pause(&'static self) {
         self.fault_if_late(Site::caller());
@@ -126,6 +137,11 @@ impl Watch {
     fn fault_if_late(&'static self, site: Site) {
         masked(|lock| {
             if (self.due.get(lock).get()).is_some_and(|due| clock::now(lock) > due) {
+                #[cfg(emb_isolated)]
+                if crate::partition::is_exposed(self.thread) {
+                    self.due.get(lock).set(None);
+                    return crate::partition::blame_owner(self.thread, FaultKind::Watchdog, site);
+                }
                 let is_running = ptr::eq(kernel(lock).current.get(), self.thread);
                 let switched_out = (!is_running).then_some(self.thread);
                 fault::blame(FaultKind::Watchdog, switched_out, site);

@@ -1,5 +1,7 @@
-//! An attribute must live in a crate of its own. This one only forwards to a macro in the kernel.
+//! The kernel's attributes, which must live in a crate of their own.
 #![forbid(unsafe_code)]
+
+mod gate;
 
 use proc_macro::{Delimiter, Group, TokenStream, TokenTree};
 
@@ -15,4 +17,14 @@ pub fn interrupt(_arguments: TokenStream, function: TokenStream) -> TokenStream 
         .expect("the text is a macro's path");
     call.extend([TokenTree::Group(Group::new(Delimiter::Brace, function))]);
     call
+}
+
+/// For the kernel's own use: marks a function as a system call, and says what its caller needs for
+/// each object, as in `#[gate(self = BIND, thread = NOTIFY)]`. Other profiles see it unchanged.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn gate(needs: TokenStream, function: TokenStream) -> TokenStream {
+    gate::expand(needs.into(), function.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }

@@ -73,16 +73,22 @@ fn record(lock: Locked<'_>, mut cause: Cause<'_>, mut registers: Registers, site
 /// Masks interrupts for good and writes the crash record. Call it from your own panic handler.
 #[inline(never)]
 pub fn record_panic(info: &PanicInfo<'_>) {
+    #[cfg(emb_isolated)]
+    crate::partition::panic_caller(info, site_of(info));
     port::mask_for_good();
     masked(|lock| {
         super::with_registers(lock, |registers| {
             let cause = Cause::at(FaultKind::Panic, info.location(), Message::Panic(info));
-            // SAFETY: the compiler makes every location a constant in the image.
-            let constant = |at| unsafe { &*core::ptr::from_ref::<Location<'_>>(at).cast() };
-            let site = info.location().map(constant).map_or(Site::NONE, Site::at);
-            record(lock, cause, registers, site.id(lock));
+            record(lock, cause, registers, site_of(info).id(lock));
         });
     });
+}
+
+#[inline(always)]
+fn site_of(info: &PanicInfo<'_>) -> Site {
+    // SAFETY: the compiler makes every location a constant in the image.
+    let constant = |at| unsafe { &*core::ptr::from_ref::<Location<'_>>(at).cast() };
+    info.location().map(constant).map_or(Site::NONE, Site::at)
 }
 
 /// Writes the crash record. Call it from your own HardFault handler, with the frame that
@@ -196,12 +202,14 @@ macro_rules! hard_fault_handler {
             #[unsafe(no_mangle)]
             unsafe extern "C" fn HardFault() -> ! {
                 ::core::arch::naked_asm!(
+                    ".global emb_needs_fault_handlers__add_emb_fault_handlers_to_your_firmware",
+                    ".set emb_needs_fault_handlers__add_emb_fault_handlers_to_your_firmware, 0",
                     "ldr r0, ={action}",
                     "ldr r1, ={enter}",
                     "bx r1",
                     ".ltorg",
                     action = sym emb_fault_action,
-                    enter = sym $crate::fault::enter_hard_fault,
+                    enter = sym $crate::fault::hard_fault_entry,
                 )
             }
         };

@@ -15,12 +15,18 @@ pub(crate) mod overheard;
 use core::fmt;
 use core::panic::Location;
 
+#[cfg(emb_isolated)]
+#[doc(hidden)]
+pub use crate::port::cortex_m::containment::contain_hard_fault as hard_fault_entry;
+#[cfg(all(target_os = "none", not(emb_isolated)))]
+#[doc(hidden)]
+pub use core_state::enter_hard_fault as hard_fault_entry;
 pub use emb_trace_format::FaultKind;
 #[cfg(target_os = "none")]
-pub use handlers::{halt, reboot, record_hard_fault, record_panic};
-#[cfg(target_os = "none")]
 #[doc(hidden)]
-pub use {core_state::enter_hard_fault, handlers::act};
+pub use handlers::act;
+#[cfg(target_os = "none")]
+pub use handlers::{halt, reboot, record_hard_fault, record_panic};
 #[cfg(target_os = "none")]
 pub(crate) use {core_state::*, handlers::stop};
 
@@ -49,6 +55,8 @@ impl fmt::Display for Fault {
 /// Stops the system for what the caller did.
 #[inline(always)]
 pub(crate) fn raise(kind: FaultKind, site: Site) -> ! {
+    #[cfg(emb_isolated)]
+    crate::partition::fault_caller(kind, site);
     blame(kind, None, site)
 }
 

@@ -1,17 +1,19 @@
 //! Typed message queues.
 #![allow(unsafe_code)]
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use core::{fmt, ptr};
+use core::{fmt, ptr, slice};
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
-use crate::lock::{Locked, Shared, masked};
+use crate::buffer::{self, Buffer, Header, bytes_of};
+use crate::lock::Locked;
 use crate::object::{Object, waitable};
 use crate::time::{Instant, Timeout};
 use crate::trace::Site;
-use crate::{Bits, Context, Error, Result, Thread};
+use crate::{Bits, Context, Error, Result, Thread, fault};
 
 /// Up to `N` messages of type `T`, received in the order that they were sent.
 ///
@@ -33,9 +35,8 @@ use crate::{Bits, Context, Error, Result, Thread};
 /// ```
 #[repr(C)]
 pub struct MessageQueue<T, const N: usize> {
-    object: Object,
-    /// The slot of the oldest message. From there, as many slots as the level says hold one.
-    head: Shared<Cell<usize>>,
+    /// Its cursor is the slot of the oldest message. From there, as many as the level says hold one.
+    header: Header,
     slots: [UnsafeCell<MaybeUninit<T>>; N],
 }
 
@@ -53,49 +54,35 @@ pub struct SendError<T> {
     pub message: T,
 }
 
-/// A message on the stack of its sender, or the room for one on the stack of its receiver.
-struct Parcel<T> {
-    message: Cell<Option<T>>,
-    to_front: bool,
-}
-
-impl<T> Parcel<T> {
-    fn new(message: Option<T>, to_front: bool) -> Self {
-        Self {
-            message: Cell::new(message),
-            to_front,
-        }
+impl<T, const N: usize> Buffer for &'static MessageQueue<T, N> {
+    fn header(self) -> &'static Header {
+        &self.header
     }
 
-    fn request(&self, reason: WaitReason) -> (WaitReason, usize) {
-        (reason, ptr::from_ref(self).expose_provenance())
+    fn start(self) -> *mut u8 {
+        UnsafeCell::raw_get(self.slots.as_ptr()).cast()
     }
 
-    fn sent(self, result: Result<usize>) -> SendResult<T> {
-        match (result, self.message.into_inner()) {
-            (Err(error), Some(message)) => Err(SendError { error, message }),
-            _ => Ok(()),
-        }
+    fn slots(self) -> usize {
+        N
     }
 
-    fn received(self, result: Result<usize>) -> Result<T> {
-        result.and(self.message.into_inner().ok_or(Error::Timeout))
+    fn unit(self) -> usize {
+        size_of::<T>()
     }
 }
 
 impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
+    #[cfg(emb_isolated)]
+    pub(crate) const SLOTS_AT: usize = core::mem::offset_of!(Self, slots);
+
     /// An empty queue.
     #[allow(clippy::new_without_default, reason = "it is made for statics")]
     pub const fn new() -> Self {
         Self {
-            object: Object::blank::<N>(),
-            head: Shared::new(Cell::new(0)),
+            header: Header::blank::<N>(),
             slots: [const { UnsafeCell::new(MaybeUninit::uninit()) }; N],
         }
-    }
-
-    fn object(&'static self) -> &'static Object {
-        self.object.shaped(ObjectType::MessageQueue, 0, N)
     }
 
     /// Appends `message`, waiting for room as long as `timeout` allows.
@@ -106,12 +93,10 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         message: T,
         timeout: impl Into<Timeout>,
     ) -> SendResult<T> {
-        self.post(
-            cx,
-            Parcel::new(Some(message), false),
-            timeout.into(),
-            Site::caller(),
-        )
+        let site = Site::caller();
+        sending(message, |bytes| {
+            post(self, cx, bytes, false, timeout.into(), site)
+        })
     }
 
     /// [`Self::send`] with an absolute deadline.
@@ -128,37 +113,32 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
         message: T,
         timeout: impl Into<Timeout>,
     ) -> SendResult<T> {
-        self.post(
-            cx,
-            Parcel::new(Some(message), true),
-            timeout.into(),
-            Site::caller(),
-        )
+        let site = Site::caller();
+        sending(message, |bytes| {
+            post(self, cx, bytes, true, timeout.into(), site)
+        })
     }
 
     /// [`Self::send`] without blocking. Any context may call this.
     #[track_caller]
     pub fn try_send(&'static self, message: T) -> SendResult<T> {
-        self.try_post(Parcel::new(Some(message), false), Site::caller())
+        let site = Site::caller();
+        sending(message, |bytes| try_post(self, bytes, false, site))
     }
 
     /// [`Self::send_to_front`] without blocking. Any context may call this.
     #[track_caller]
     pub fn try_send_to_front(&'static self, message: T) -> SendResult<T> {
-        self.try_post(Parcel::new(Some(message), true), Site::caller())
+        let site = Site::caller();
+        sending(message, |bytes| try_post(self, bytes, true, site))
     }
 
     /// Takes the first message, waiting for one as long as `timeout` allows.
     #[track_caller]
     pub fn receive(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<T> {
-        let (parcel, site) = (Parcel::new(None, false), Site::caller());
-        let request = parcel.request(WaitReason::Take);
-        let result = self
-            .object()
-            .wait(cx, request, timeout.into(), site, &mut |lock| {
-                self.collect(lock, &parcel, site)
-            });
-        parcel.received(result)
+        let site = Site::caller();
+        // SAFETY: a fetch that succeeds has moved one of this queue's messages there.
+        unsafe { receiving(|room| fetch(self, cx, room, timeout.into(), site)) }
     }
 
     /// [`Self::receive`] with an absolute deadline.
@@ -170,109 +150,197 @@ impl<T: Send + 'static, const N: usize> MessageQueue<T, N> {
     /// [`Self::receive`] without blocking. Any context may call this.
     #[track_caller]
     pub fn try_receive(&'static self) -> Result<T> {
-        let (parcel, site) = (Parcel::new(None, false), Site::caller());
-        let result = self
-            .object()
-            .try_now(site, |lock| self.collect(lock, &parcel, site));
-        parcel.received(result)
+        let site = Site::caller();
+        // SAFETY: as in `receive`.
+        unsafe { receiving(|room| try_fetch(self, room, site)) }
     }
 
     /// The number of messages that it holds now.
     pub fn length(&'static self) -> usize {
-        masked(|lock| self.object.fill(lock))
+        self.header.object.fill_now()
     }
 
     /// Sets `bit` of `thread` each time that the queue stops being empty.
     /// See [`Semaphore::bind`](crate::Semaphore::bind).
     #[track_caller]
     pub fn bind(&'static self, thread: &'static Thread, bit: Bits) -> Result {
-        self.object().bind(thread, bit, 1, Site::caller())
+        object(self).bind(thread, bit, 1, Site::caller())
     }
 
-    waitable!(bound);
+    waitable!(bound, header.object);
+}
 
-    fn post(
-        &'static self,
-        cx: &Context,
-        parcel: Parcel<T>,
-        timeout: Timeout,
+/// Lends the message's bytes to `send`, and takes it back unless that succeeds.
+#[inline(always)]
+fn sending<T>(message: T, send: impl FnOnce(&[MaybeUninit<u8>]) -> Result) -> SendResult<T> {
+    let message = MaybeUninit::new(message);
+    send(bytes_of(&message)).map_err(|error| SendError {
+        error,
+        // SAFETY: a send that fails has copied nothing.
+        message: unsafe { message.assume_init() },
+    })
+}
+
+/// # Safety
+///
+/// If `receive` succeeds, it has filled the room with a `T`.
+#[inline(always)]
+unsafe fn receiving<T>(receive: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result) -> Result<T> {
+    let mut message = MaybeUninit::<T>::uninit();
+    // SAFETY: they are the bytes of `message`, which may hold anything.
+    receive(unsafe { slice::from_raw_parts_mut(message.as_mut_ptr().cast(), size_of::<T>()) })?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { message.assume_init() })
+}
+
+/// A message that its sender holds, or its receiver's room for one. It has the size of a slot.
+struct Parcel {
+    message: *mut u8,
+    to_front: bool,
+}
+
+impl Parcel {
+    /// Only a partition can pass another size than the queue's.
+    #[inline(always)]
+    fn new(
+        queue: impl Buffer,
+        message: *mut [MaybeUninit<u8>],
+        to_front: bool,
         site: Site,
-    ) -> SendResult<T> {
-        let request = parcel.request(WaitReason::Room);
-        let result = self.object().wait(cx, request, timeout, site, &mut |lock| {
-            self.deliver(lock, &parcel, site)
-        });
-        parcel.sent(result)
+    ) -> Result<Self> {
+        if cfg!(emb_isolated) && message.len() != queue.unit() {
+            return Err(fault::bad_argument(site));
+        }
+        let message = message.cast();
+        Ok(Self { message, to_front })
     }
 
-    fn try_post(&'static self, parcel: Parcel<T>, site: Site) -> SendResult<T> {
-        let result = self
-            .object()
-            .try_now(site, |lock| self.deliver(lock, &parcel, site));
-        parcel.sent(result)
+    fn request(&self, reason: WaitReason) -> (WaitReason, usize) {
+        (reason, ptr::from_ref(self).expose_provenance())
     }
+}
 
-    /// Sends unless the queue is full. Whoever waits on a queue that is not full is a receiver.
-    fn deliver(&'static self, lock: Locked<'_>, parcel: &Parcel<T>, site: Site) -> Option<usize> {
-        let (object, length) = (&self.object, self.object.fill(lock));
-        if length == N {
-            return None;
-        }
-        if let Some((receiver, room)) = self.first_waiter(lock) {
-            room.message.swap(&parcel.message);
-            receiver.hand_off(lock, object, 0, site);
-        } else {
-            self.store(lock, parcel, length);
-            object.put(lock, length as u32 + 1, site);
-            if length == 0 {
-                object.signal_binding(lock, site);
-            }
-        }
-        Some(0)
-    }
+fn object(queue: impl Buffer) -> &'static Object {
+    (queue.header().object).shaped(ObjectType::MessageQueue, 0, queue.slots())
+}
 
-    /// Receives unless the queue is empty. Whoever waits on a queue that is not empty is a sender.
-    fn collect(&'static self, lock: Locked<'_>, room: &Parcel<T>, site: Site) -> Option<usize> {
-        let (object, head) = (&self.object, self.head.get(lock));
-        let left = object.fill(lock).checked_sub(1)?;
-        let slot = &self.slots[head.replace((head.get() + 1) % N) % N];
-        // SAFETY: the level was not zero, so the head slot holds a message. It no longer counts.
-        room.message
-            .set(Some(unsafe { slot.get().read().assume_init() }));
-        if let Some((sender, parcel)) = self.first_waiter(lock) {
-            self.store(lock, parcel, left);
-            object.get(lock, N as u32, site);
-            sender.hand_off(lock, object, 0, site);
-        } else {
-            object.get(lock, left as u32, site);
-        }
-        Some(0)
-    }
+#[gate(queue = SEND.on(QUEUE))]
+fn post(
+    queue: impl Buffer,
+    cx: &Context,
+    message: &[MaybeUninit<u8>],
+    to_front: bool,
+    timeout: Timeout,
+    site: Site,
+) -> Result {
+    let parcel = Parcel::new(queue, ptr::from_ref(message).cast_mut(), to_front, site)?;
+    let request = parcel.request(WaitReason::Room);
+    let attempt = &mut |lock: Locked<'_>| deliver(queue, lock, &parcel, site);
+    object(queue)
+        .wait(cx, request, timeout, site, attempt)
+        .map(drop)
+}
 
-    /// Moves the parcel's message in beside the `length` that are there. The caller counts it.
-    fn store(&'static self, lock: Locked<'_>, parcel: &Parcel<T>, length: usize) {
-        let head = self.head.get(lock);
-        let slot = (head.get() + if parcel.to_front { N - 1 } else { length }) % N;
-        if parcel.to_front {
-            head.set(slot);
-        }
-        if let Some(message) = parcel.message.take() {
-            // SAFETY: the lock is held, and no reference to a slot's contents ever exists.
-            unsafe { self.slots[slot].get().write(MaybeUninit::new(message)) };
-        }
-    }
+#[gate(queue = SEND.on(QUEUE))]
+fn try_post(queue: impl Buffer, message: &[MaybeUninit<u8>], to_front: bool, site: Site) -> Result {
+    let parcel = Parcel::new(queue, ptr::from_ref(message).cast_mut(), to_front, site)?;
+    object(queue)
+        .try_now(site, |lock| deliver(queue, lock, &parcel, site))
+        .map(drop)
+}
 
-    fn first_waiter<'l>(
-        &'static self,
-        lock: Locked<'l>,
-    ) -> Option<(&'static Thread, &'l Parcel<T>)> {
-        let waiter = self.object.state(lock).waiters.first()?;
-        // SAFETY: every wait on this object passes `Parcel::request`, and the parcel outlives the
-        // wait. Its thread cannot run before the lock is released.
-        Some((waiter, unsafe {
-            &*ptr::with_exposed_provenance(waiter.wait_data(lock))
-        }))
+#[gate(queue = RECEIVE.on(QUEUE))]
+#[inline(always)]
+fn fetch(
+    queue: impl Buffer,
+    cx: &Context,
+    room: &mut [MaybeUninit<u8>],
+    timeout: Timeout,
+    site: Site,
+) -> Result {
+    let room = Parcel::new(queue, room, false, site)?;
+    let request = room.request(WaitReason::Take);
+    let attempt = &mut |lock: Locked<'_>| collect(queue, lock, &room, site);
+    object(queue)
+        .wait(cx, request, timeout, site, attempt)
+        .map(drop)
+}
+
+#[gate(queue = RECEIVE.on(QUEUE))]
+#[inline(always)]
+fn try_fetch(queue: impl Buffer, room: &mut [MaybeUninit<u8>], site: Site) -> Result {
+    let room = Parcel::new(queue, room, false, site)?;
+    object(queue)
+        .try_now(site, |lock| collect(queue, lock, &room, site))
+        .map(drop)
+}
+
+/// Sends unless the queue is full. Whoever waits on a queue that is not full is a receiver.
+fn deliver(queue: impl Buffer, lock: Locked<'_>, parcel: &Parcel, site: Site) -> Option<usize> {
+    let object = &queue.header().object;
+    let length = object.fill(lock);
+    if length == queue.slots() {
+        return None;
     }
+    if let Some((receiver, room)) = first_waiter(object, lock) {
+        // SAFETY: both parcels have the size of a slot.
+        unsafe { buffer::copy(parcel.message, room.message, queue.unit()) };
+        receiver.hand_off(lock, object, 0, site);
+    } else {
+        store(queue, lock, parcel, length);
+        object.put(lock, length as u32 + 1, site);
+        if length == 0 {
+            object.signal_binding(lock, site);
+        }
+    }
+    Some(0)
+}
+
+/// Receives unless the queue is empty. Whoever waits on a queue that is not empty is a sender.
+fn collect(queue: impl Buffer, lock: Locked<'_>, room: &Parcel, site: Site) -> Option<usize> {
+    let Header { object, cursor } = queue.header();
+    let (left, head) = (object.fill(lock).checked_sub(1)?, cursor.get(lock));
+    let oldest = slot(queue, head.replace((head.get() + 1) % queue.slots()));
+    // SAFETY: the level was not zero, so that slot holds a message. It no longer counts.
+    unsafe { buffer::copy(oldest, room.message, queue.unit()) };
+    if let Some((sender, parcel)) = first_waiter(object, lock) {
+        store(queue, lock, parcel, left);
+        object.get(lock, queue.slots() as u32, site);
+        sender.hand_off(lock, object, 0, site);
+    } else {
+        object.get(lock, left as u32, site);
+    }
+    Some(0)
+}
+
+/// Moves the parcel's message in beside the `length` that are there. The caller counts it.
+fn store(queue: impl Buffer, lock: Locked<'_>, parcel: &Parcel, length: usize) {
+    let (head, slots) = (queue.header().cursor.get(lock), queue.slots());
+    let index = (head.get() + if parcel.to_front { slots - 1 } else { length }) % slots;
+    if parcel.to_front {
+        head.set(index);
+    }
+    // SAFETY: the lock is held, and no reference to a slot's contents ever exists.
+    unsafe { buffer::copy(parcel.message, slot(queue, index), queue.unit()) };
+}
+
+#[inline(always)]
+fn slot(queue: impl Buffer, index: usize) -> *mut u8 {
+    queue
+        .start()
+        .wrapping_add(index % queue.slots() * queue.unit())
+}
+
+fn first_waiter<'l>(
+    object: &'static Object,
+    lock: Locked<'l>,
+) -> Option<(&'static Thread, &'l Parcel)> {
+    let waiter = object.state(lock).waiters.first()?;
+    // SAFETY: every wait on a queue passes `Parcel::request`, and the parcel outlives the wait.
+    // Its thread cannot run before the lock is released.
+    Some((waiter, unsafe {
+        &*ptr::with_exposed_provenance(waiter.wait_data(lock))
+    }))
 }
 
 impl<T> From<SendError<T>> for Error {

@@ -4,9 +4,11 @@
 use core::cell::{Cell, UnsafeCell};
 use core::ptr;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
-use crate::lock::{Locked, Shared, masked};
+use crate::buffer::{self, Buffer, Header};
+use crate::lock::Locked;
 use crate::object::{Object, waitable};
 use crate::time::{Instant, Timeout};
 use crate::trace::Site;
@@ -31,13 +33,30 @@ use crate::{Bits, Context, Error, Result, Thread};
 /// ```
 #[repr(C)]
 pub struct Pipe<const N: usize, const TRIGGER: usize = 1> {
-    object: Object,
-    head: Shared<Cell<usize>>,
+    header: Header,
     bytes: UnsafeCell<[u8; N]>,
 }
 
 // SAFETY: the bytes are touched only under the lock.
 unsafe impl<const N: usize, const TRIGGER: usize> Sync for Pipe<N, TRIGGER> {}
+
+impl<const N: usize, const TRIGGER: usize> Buffer for &'static Pipe<N, TRIGGER> {
+    fn header(self) -> &'static Header {
+        &self.header
+    }
+
+    fn start(self) -> *mut u8 {
+        self.bytes.get().cast()
+    }
+
+    fn slots(self) -> usize {
+        N
+    }
+
+    fn unit(self) -> usize {
+        TRIGGER
+    }
+}
 
 /// One call's buffer, and how far it has got.
 enum Transfer<'a> {
@@ -51,6 +70,9 @@ enum Transfer<'a> {
 }
 
 impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
+    #[cfg(emb_isolated)]
+    pub(crate) const SLOTS_AT: usize = core::mem::offset_of!(Self, bytes);
+
     /// An empty pipe. `TRIGGER` is from 1 to `N`.
     #[allow(clippy::new_without_default, reason = "it is made for statics")]
     pub const fn new() -> Self {
@@ -61,14 +83,9 @@ impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
             )
         };
         Self {
-            object: Object::blank::<N>(),
-            head: Shared::new(Cell::new(0)),
+            header: Header::blank::<N>(),
             bytes: UnsafeCell::new([0; N]),
         }
-    }
-
-    fn object(&'static self) -> &'static Object {
-        self.object.shaped(ObjectType::Pipe, 0, N)
     }
 
     /// Writes `bytes`, waiting for room as long as `timeout` allows, and returns how many it wrote.
@@ -80,18 +97,7 @@ impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
         bytes: &[u8],
         timeout: impl Into<Timeout>,
     ) -> Result<usize> {
-        let rest = Cell::new(bytes);
-        let result = self.wait(
-            cx,
-            &Transfer::Write { rest: &rest },
-            timeout.into(),
-            Site::caller(),
-        );
-        let written = bytes.len() - rest.get().len();
-        if written != 0 && result == Err(Error::Canceled) {
-            cx.keep_cancel_request();
-        }
-        if written == 0 { result } else { Ok(written) }
+        write(self, cx, bytes, timeout.into(), Site::caller())
     }
 
     /// [`Self::write`] with an absolute deadline.
@@ -111,14 +117,7 @@ impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
     /// [`Error::Timeout`] if the pipe is full.
     #[track_caller]
     pub fn try_write(&'static self, bytes: &[u8]) -> Result<usize> {
-        let (rest, site) = (Cell::new(bytes), Site::caller());
-        let result = self.object().try_now(site, |lock| {
-            self.attempt(lock, &Transfer::Write { rest: &rest }, site)
-        });
-        match bytes.len() - rest.get().len() {
-            0 => result,
-            written => Ok(written),
-        }
+        try_write(self, bytes, Site::caller())
     }
 
     /// Waits until the pipe holds `TRIGGER` bytes, or enough to fill `buffer`, and then reads as
@@ -133,20 +132,7 @@ impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
         buffer: &mut [u8],
         timeout: impl Into<Timeout>,
     ) -> Result<usize> {
-        let (timeout, at_least) = (timeout.into(), TRIGGER.min(buffer.len()));
-        if timeout == Timeout::NoWait {
-            return self.try_read(buffer);
-        }
-        let room = Cell::from_mut(&mut *buffer).as_slice_of_cells();
-        match self.wait(
-            cx,
-            &Transfer::Read { room, at_least },
-            timeout,
-            Site::caller(),
-        ) {
-            Err(Error::Timeout) if self.length() != 0 => self.try_read(buffer),
-            result => result,
-        }
+        read(self, cx, buffer, timeout.into(), Site::caller())
     }
 
     /// [`Self::read`] with an absolute deadline.
@@ -167,139 +153,203 @@ impl<const N: usize, const TRIGGER: usize> Pipe<N, TRIGGER> {
     /// [`Error::Timeout`] if the pipe is empty.
     #[track_caller]
     pub fn try_read(&'static self, buffer: &mut [u8]) -> Result<usize> {
-        let (site, at_least) = (Site::caller(), buffer.len().min(1));
-        let transfer = Transfer::Read {
-            room: Cell::from_mut(buffer).as_slice_of_cells(),
-            at_least,
-        };
-        self.object()
-            .try_now(site, |lock| self.attempt(lock, &transfer, site))
+        try_read(self, buffer, Site::caller())
     }
 
     /// The number of bytes that it holds now.
     pub fn length(&'static self) -> usize {
-        masked(|lock| self.object.fill(lock))
+        self.header.object.fill_now()
     }
 
     /// Sets `bit` of `thread` each time that the pipe fills to its trigger level.
     /// See [`Semaphore::bind`](crate::Semaphore::bind).
     #[track_caller]
     pub fn bind(&'static self, thread: &'static Thread, bit: Bits) -> Result {
-        self.object()
-            .bind(thread, bit, TRIGGER as u32, Site::caller())
+        object(self).bind(thread, bit, TRIGGER as u32, Site::caller())
     }
 
-    waitable!(bound);
+    waitable!(bound, header.object);
+}
 
-    fn wait(
-        &'static self,
-        cx: &Context,
-        transfer: &Transfer<'_>,
-        timeout: Timeout,
-        site: Site,
-    ) -> Result<usize> {
-        let reason = match transfer {
-            Transfer::Read { .. } => WaitReason::Take,
-            Transfer::Write { .. } => WaitReason::Room,
-        };
-        let request = (reason, ptr::from_ref(transfer).expose_provenance());
-        self.object().wait(cx, request, timeout, site, &mut |lock| {
-            self.attempt(lock, transfer, site)
-        })
+fn object(pipe: impl Buffer) -> &'static Object {
+    (pipe.header().object).shaped(ObjectType::Pipe, 0, pipe.slots())
+}
+
+#[gate(pipe = SEND.on(PIPE))]
+#[inline(always)]
+fn write(
+    pipe: impl Buffer,
+    cx: &Context,
+    bytes: &[u8],
+    timeout: Timeout,
+    site: Site,
+) -> Result<usize> {
+    let rest = Cell::new(bytes);
+    let result = wait(pipe, cx, &Transfer::Write { rest: &rest }, timeout, site);
+    let written = bytes.len() - rest.get().len();
+    if written != 0 && result == Err(Error::Canceled) {
+        cx.keep_cancel_request();
     }
-
-    /// Takes the caller's transfer as far as it can go, serving the waiters that this helps.
-    fn attempt(
-        &'static self,
-        lock: Locked<'_>,
-        transfer: &Transfer<'_>,
-        site: Site,
-    ) -> Option<usize> {
-        let object = &self.object;
-        let before = object.fill(lock);
-        let (mut done, mut moved) = (None, false);
-        while done.is_none() && self.can_advance(lock, transfer) {
-            done = self.advance(lock, transfer);
-            self.serve_waiters(lock, site);
-            moved = true;
-        }
-        let after = object.fill(lock);
-        match transfer {
-            _ if !moved => {}
-            Transfer::Read { .. } => object.get(lock, after as u32, site),
-            Transfer::Write { .. } => object.put(lock, after as u32, site),
-        }
-        if before < TRIGGER && after >= TRIGGER {
-            object.signal_binding(lock, site);
-        }
-        done
+    // What went into a pipe that has been reset is gone.
+    let is_lost = cfg!(emb_isolated) && result == Err(Error::Stale);
+    if written == 0 || is_lost {
+        result
+    } else {
+        Ok(written)
     }
+}
 
-    fn serve_waiters(&'static self, lock: Locked<'_>, site: Site) {
-        let waiters = &self.object.state(lock).waiters;
-        // SAFETY: every wait on this object passes the address of a `Transfer` that outlives the
-        // wait. Its thread cannot run before the lock is released.
-        let transfer = |waiter: &'static Thread| unsafe {
-            &*ptr::with_exposed_provenance::<Transfer<'_>>(waiter.wait_data(lock))
-        };
-        while let Some(waiter) = waiters
-            .iter(lock)
-            .find(|&waiter| self.can_advance(lock, transfer(waiter)))
-        {
-            if let Some(count) = self.advance(lock, transfer(waiter)) {
-                waiter.hand_off(lock, &self.object, count, site);
+#[gate(pipe = SEND.on(PIPE))]
+#[inline(always)]
+fn try_write(pipe: impl Buffer, bytes: &[u8], site: Site) -> Result<usize> {
+    let rest = Cell::new(bytes);
+    let result = object(pipe).try_now(site, |lock| {
+        attempt(pipe, lock, &Transfer::Write { rest: &rest }, site)
+    });
+    match bytes.len() - rest.get().len() {
+        0 => result,
+        written => Ok(written),
+    }
+}
+
+#[gate(pipe = RECEIVE.on(PIPE))]
+#[inline(always)]
+fn read(
+    pipe: impl Buffer,
+    cx: &Context,
+    buffer: &mut [u8],
+    timeout: Timeout,
+    site: Site,
+) -> Result<usize> {
+    if timeout == Timeout::NoWait {
+        return try_read(pipe, buffer, site);
+    }
+    let at_least = pipe.unit().min(buffer.len());
+    let room = Cell::from_mut(&mut *buffer).as_slice_of_cells();
+    match wait(pipe, cx, &Transfer::Read { room, at_least }, timeout, site) {
+        Err(Error::Timeout) if pipe.header().object.fill_now() != 0 => try_read(pipe, buffer, site),
+        result => result,
+    }
+}
+
+#[gate(pipe = RECEIVE.on(PIPE))]
+fn try_read(pipe: impl Buffer, buffer: &mut [u8], site: Site) -> Result<usize> {
+    let at_least = buffer.len().min(1);
+    let room = Cell::from_mut(buffer).as_slice_of_cells();
+    let transfer = Transfer::Read { room, at_least };
+    object(pipe).try_now(site, |lock| attempt(pipe, lock, &transfer, site))
+}
+
+fn wait(
+    pipe: impl Buffer,
+    cx: &Context,
+    transfer: &Transfer<'_>,
+    timeout: Timeout,
+    site: Site,
+) -> Result<usize> {
+    let reason = match transfer {
+        Transfer::Read { .. } => WaitReason::Take,
+        Transfer::Write { .. } => WaitReason::Room,
+    };
+    let request = (reason, ptr::from_ref(transfer).expose_provenance());
+    object(pipe).wait(cx, request, timeout, site, &mut |lock| {
+        attempt(pipe, lock, transfer, site)
+    })
+}
+
+/// Takes the caller's transfer as far as it can go, serving the waiters that this helps.
+fn attempt(
+    pipe: impl Buffer,
+    lock: Locked<'_>,
+    transfer: &Transfer<'_>,
+    site: Site,
+) -> Option<usize> {
+    let object = &pipe.header().object;
+    let before = object.fill(lock);
+    let (mut done, mut moved) = (None, false);
+    while done.is_none() && can_advance(pipe, lock, transfer) {
+        done = advance(pipe, lock, transfer);
+        serve_waiters(pipe, lock, site);
+        moved = true;
+    }
+    let after = object.fill(lock);
+    match transfer {
+        _ if !moved => {}
+        Transfer::Read { .. } => object.get(lock, after as u32, site),
+        Transfer::Write { .. } => object.put(lock, after as u32, site),
+    }
+    if before < pipe.unit() && after >= pipe.unit() {
+        object.signal_binding(lock, site);
+    }
+    done
+}
+
+fn serve_waiters(pipe: impl Buffer, lock: Locked<'_>, site: Site) {
+    let waiters = &pipe.header().object.state(lock).waiters;
+    // SAFETY: every wait on this object passes the address of a `Transfer` that outlives the
+    // wait. Its thread cannot run before the lock is released.
+    let transfer = |waiter: &'static Thread| unsafe {
+        &*ptr::with_exposed_provenance::<Transfer<'_>>(waiter.wait_data(lock))
+    };
+    while let Some(waiter) = waiters
+        .iter(lock)
+        .find(|&waiter| can_advance(pipe, lock, transfer(waiter)))
+    {
+        if let Some(count) = advance(pipe, lock, transfer(waiter)) {
+            waiter.hand_off(lock, &pipe.header().object, count, site);
+        }
+    }
+}
+
+fn can_advance(pipe: impl Buffer, lock: Locked<'_>, transfer: &Transfer<'_>) -> bool {
+    match transfer {
+        Transfer::Read { at_least, .. } => pipe.header().object.fill(lock) >= *at_least,
+        Transfer::Write { rest } => {
+            pipe.header().object.fill(lock) < pipe.slots() || rest.get().is_empty()
+        }
+    }
+}
+
+/// Copies what it can. A transfer that is complete gives the number of bytes read.
+fn advance(pipe: impl Buffer, lock: Locked<'_>, transfer: &Transfer<'_>) -> Option<usize> {
+    let (head, fill) = (
+        pipe.header().cursor.get(lock),
+        pipe.header().object.fill(lock),
+    );
+    let (level, ring) = (&pipe.header().object.state(lock).level, pipe.start());
+    // A run of the ring is in two parts if it wraps: where each starts in the ring and the run.
+    let parts = |start: usize, count: usize| {
+        let first = count.min(pipe.slots() - start % pipe.slots());
+        [(start % pipe.slots(), 0, first), (0, first, count - first)]
+    };
+    match transfer {
+        Transfer::Read { room, .. } => {
+            let count = fill.min(room.len());
+            for (at, offset, length) in parts(head.get(), count) {
+                // SAFETY: the part lies within the ring and within `room`, which is cells.
+                unsafe {
+                    buffer::copy(
+                        ring.add(at),
+                        room.as_ptr().add(offset).cast_mut().cast(),
+                        length,
+                    )
+                };
             }
+            head.update(|head| (head + count) % pipe.slots());
+            level.set((fill - count) as u32);
+            Some(count)
         }
-    }
-
-    fn can_advance(&'static self, lock: Locked<'_>, transfer: &Transfer<'_>) -> bool {
-        match transfer {
-            Transfer::Read { at_least, .. } => self.object.fill(lock) >= *at_least,
-            Transfer::Write { rest } => self.object.fill(lock) < N || rest.get().is_empty(),
-        }
-    }
-
-    /// Copies what it can. A transfer that is complete gives the number of bytes read.
-    fn advance(&'static self, lock: Locked<'_>, transfer: &Transfer<'_>) -> Option<usize> {
-        let (head, fill) = (self.head.get(lock), self.object.fill(lock));
-        let (level, ring) = (
-            &self.object.state(lock).level,
-            self.bytes.get().cast::<u8>(),
-        );
-        // A run of the ring is in two parts if it wraps: where each starts in the ring and the run.
-        let parts = |start: usize, count: usize| {
-            let first = count.min(N - start % N);
-            [(start % N, 0, first), (0, first, count - first)]
-        };
-        match transfer {
-            Transfer::Read { room, .. } => {
-                let count = fill.min(room.len());
-                for (at, offset, length) in parts(head.get(), count) {
-                    // SAFETY: the part lies within the ring and within `room`, which is cells.
-                    unsafe {
-                        ring.add(at).copy_to_nonoverlapping(
-                            room.as_ptr().add(offset).cast_mut().cast(),
-                            length,
-                        )
-                    };
-                }
-                head.update(|head| (head + count) % N);
-                level.set((fill - count) as u32);
-                Some(count)
+        Transfer::Write { rest } => {
+            let (now, later) = rest
+                .get()
+                .split_at(rest.get().len().min(pipe.slots() - fill));
+            for (at, offset, length) in parts(head.get() + fill, now.len()) {
+                // SAFETY: the part lies within the ring and within `now`.
+                unsafe { buffer::copy(now.as_ptr().add(offset), ring.add(at), length) };
             }
-            Transfer::Write { rest } => {
-                let (now, later) = rest.get().split_at(rest.get().len().min(N - fill));
-                for (at, offset, length) in parts(head.get() + fill, now.len()) {
-                    // SAFETY: the part lies within the ring and within `now`.
-                    unsafe {
-                        ring.add(at)
-                            .copy_from_nonoverlapping(now.as_ptr().add(offset), length)
-                    };
-                }
-                rest.set(later);
-                level.set((fill + now.len()) as u32);
-                later.is_empty().then_some(0)
-            }
+            rest.set(later);
+            level.set((fill + now.len()) as u32);
+            later.is_empty().then_some(0)
         }
     }
 }

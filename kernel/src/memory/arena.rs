@@ -1,15 +1,18 @@
 //! A bump allocator.
 #![allow(unsafe_code)]
 
-use core::cell::{Cell, UnsafeCell};
+use core::alloc::Layout;
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::ObjectType;
 
-use crate::lock::{Shared, ThisRun, locked, masked};
+use crate::buffer::{Buffer, Header};
+use crate::lock::{ThisRun, locked, masked};
 use crate::object::Object;
 use crate::trace::Site;
 use crate::{Error, Result};
@@ -31,9 +34,27 @@ use crate::{Error, Result};
 /// ```
 #[repr(C)]
 pub struct Arena<const BYTES: usize> {
-    object: Object,
+    /// Its cursor is the number of boxes.
+    header: Header,
     memory: UnsafeCell<MaybeUninit<[u8; BYTES]>>,
-    boxes: Shared<Cell<usize>>,
+}
+
+impl<const BYTES: usize> Buffer for &'static Arena<BYTES> {
+    fn header(self) -> &'static Header {
+        &self.header
+    }
+
+    fn start(self) -> *mut u8 {
+        self.memory.get().cast()
+    }
+
+    fn slots(self) -> usize {
+        BYTES
+    }
+
+    fn unit(self) -> usize {
+        1
+    }
 }
 
 // SAFETY: each part of the memory is reached only through the one box that it was given to.
@@ -43,7 +64,7 @@ unsafe impl<const BYTES: usize> Sync for Arena<BYTES> {}
 pub struct ArenaBox<T> {
     value: NonNull<T>,
     owns: PhantomData<T>,
-    boxes: &'static Shared<Cell<usize>>,
+    arena: &'static Header,
     run: ThisRun,
 }
 
@@ -53,18 +74,16 @@ unsafe impl<T: Send> Send for ArenaBox<T> {}
 unsafe impl<T: Sync> Sync for ArenaBox<T> {}
 
 impl<const BYTES: usize> Arena<BYTES> {
+    #[cfg(emb_isolated)]
+    pub(crate) const SLOTS_AT: usize = core::mem::offset_of!(Self, memory);
+
     /// An arena with all its bytes free.
     #[allow(clippy::new_without_default, reason = "it is made for statics")]
     pub const fn new() -> Self {
         Self {
-            object: Object::blank::<BYTES>(),
+            header: Header::blank::<BYTES>(),
             memory: UnsafeCell::new(MaybeUninit::uninit()),
-            boxes: Shared::new(Cell::new(0)),
         }
-    }
-
-    fn object(&'static self) -> &'static Object {
-        self.object.shaped(ObjectType::Arena, BYTES, BYTES)
     }
 
     /// Moves `value` into the arena.
@@ -73,26 +92,8 @@ impl<const BYTES: usize> Arena<BYTES> {
     /// [`Error::OutOfMemory`] if it does not fit.
     #[track_caller]
     pub fn allocate<T>(&'static self, value: T) -> Result<ArenaBox<T>> {
-        let (object, site) = (self.object(), Site::caller());
+        let start = reserve(self, Layout::new::<T>(), Site::caller())?;
         let memory = NonNull::from_ref(&self.memory).cast::<u8>();
-        let start = locked(|lock| {
-            object.admit(lock)?;
-            let used = BYTES - object.fill(lock);
-            let start = used + (memory.addr().get() + used).wrapping_neg() % align_of::<T>();
-            let boxes = self
-                .boxes
-                .get(lock)
-                .get()
-                .checked_add(1)
-                .ok_or(Error::Overflow)?;
-            let Some(free) = BYTES.checked_sub(start + size_of::<T>()) else {
-                object.miss(lock, site);
-                return Err(Error::OutOfMemory);
-            };
-            self.boxes.get(lock).set(boxes);
-            object.get(lock, free as u32, site);
-            Ok(start)
-        })?;
         // SAFETY: the place is inside the memory, aligned, and no other box's until a reset, which
         // the count of boxes now prevents.
         let place = unsafe { memory.add(start).cast() };
@@ -101,7 +102,7 @@ impl<const BYTES: usize> Arena<BYTES> {
         Ok(ArenaBox {
             value: place,
             owns: PhantomData,
-            boxes: &self.boxes,
+            arena: &self.header,
             run: ThisRun::new(),
         })
     }
@@ -112,21 +113,65 @@ impl<const BYTES: usize> Arena<BYTES> {
     /// [`Error::Busy`] while one of its boxes has not been dropped.
     #[track_caller]
     pub fn reset(&'static self) -> Result {
-        let (object, site) = (self.object(), Site::caller());
-        locked(|lock| {
-            if self.boxes.get(lock).get() != 0 {
-                return Err(Error::Busy);
-            }
-            object.put(lock, BYTES as u32, site);
-            Ok(())
-        })
+        reset(self, Site::caller())
     }
 
     /// The number of bytes that are free now.
     pub fn available(&'static self) -> usize {
-        let object = self.object();
-        masked(|lock| object.fill(lock))
+        object(self).fill_now()
     }
+}
+
+fn object(arena: impl Buffer) -> &'static Object {
+    (arena.header().object).shaped(ObjectType::Arena, arena.slots(), arena.slots())
+}
+
+/// Counts a box, and returns where in the memory it starts.
+#[gate(arena = RECEIVE.on(ARENA))]
+#[inline(always)]
+fn reserve(arena: impl Buffer, layout: Layout, site: Site) -> Result<usize> {
+    let object = object(arena);
+    locked(|lock| {
+        object.admit(lock)?;
+        let (used, boxes) = (
+            arena.slots() - object.fill(lock),
+            arena.header().cursor.get(lock),
+        );
+        let start = used + (arena.start().addr() + used).wrapping_neg() % layout.align();
+        let one_more = boxes.get().checked_add(1).ok_or(Error::Overflow)?;
+        let Some(free) = arena.slots().checked_sub(start + layout.size()) else {
+            object.miss(lock, site);
+            return Err(Error::OutOfMemory);
+        };
+        boxes.set(one_more);
+        object.get(lock, free as u32, site);
+        Ok(start)
+    })
+}
+
+#[gate(arena = RECEIVE.on(ARENA))]
+#[inline(always)]
+fn reset(arena: impl Buffer, site: Site) -> Result {
+    let object = object(arena);
+    locked(|lock| {
+        if arena.header().cursor.get(lock).get() != 0 {
+            return Err(Error::Busy);
+        }
+        object.put(lock, arena.slots() as u32, site);
+        Ok(())
+    })
+}
+
+/// A partition may claim to drop more boxes than it has.
+#[gate(arena = HELD.on(ARENA))]
+#[inline(always)]
+fn count_out(arena: &'static Header) {
+    masked(|lock| {
+        arena
+            .cursor
+            .get(lock)
+            .update(|boxes| boxes.saturating_sub(1))
+    });
 }
 
 impl<T> Deref for ArenaBox<T> {
@@ -152,7 +197,7 @@ impl<T> Drop for ArenaBox<T> {
         if self.run.goes_on() {
             // SAFETY: the box owns the value, and this is its last use.
             unsafe { self.value.drop_in_place() };
-            masked(|lock| self.boxes.get(lock).update(|boxes| boxes - 1));
+            count_out(self.arena);
         }
     }
 }

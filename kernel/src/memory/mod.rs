@@ -8,4 +8,6 @@ mod pool;
 pub use arena::{Arena, ArenaBox};
 #[cfg(feature = "heap")]
 pub use heap::Heap;
+#[cfg(emb_isolated)]
+pub(crate) use pool::SlotLink;
 pub use pool::{Block, Pool};

@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "none")]
 pub(crate) mod cortex_m;
+#[cfg(emb_isolated)]
+pub(crate) use cortex_m::containment::*;
 #[cfg(all(target_os = "none", feature = "trace"))]
 pub(crate) use cortex_m::vectors::*;
 #[cfg(target_os = "none")]

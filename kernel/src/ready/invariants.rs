@@ -7,12 +7,16 @@ use crate::Thread;
 use crate::kernel::kernel;
 use crate::lock::Locked;
 
-/// Asserts that the structure is in order, and returns every thread in it.
-pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
+/// Every thread in the structure.
+pub(crate) fn threads(lock: Locked<'_>) -> impl Iterator<Item = &'static Thread> {
+    stack(lock).chain((0..RANKS).flat_map(move |priority| queue(lock, priority).iter(lock)))
+}
+
+/// Asserts that the structure is in order.
+pub(crate) fn check(lock: Locked<'_>) {
     let rank = |thread: &'static Thread| super::rank(lock, thread);
-    let mut threads: Vec<_> = stack(lock).collect();
     assert!(
-        threads.is_sorted_by(|above, below| rank(above) > rank(below)),
+        stack(lock).is_sorted_by(|above, below| rank(above) > rank(below)),
         "a thread preempts one that is as urgent"
     );
     for priority in 0..RANKS {
@@ -31,7 +35,6 @@ pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
                 rank(thread) == priority as Rank,
                 "a thread is in another priority's queue"
             );
-            threads.push(thread);
         }
     }
     if ready(lock).locks.get() == 0 {
@@ -40,9 +43,7 @@ pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
             "the threshold is stale"
         );
         assert!(
-            threads
-                .iter()
-                .all(|&thread| rank(thread) <= rank(top(lock))),
+            threads(lock).all(|thread| rank(thread) <= rank(top(lock))),
             "a more urgent thread is kept waiting"
         );
     } else {
@@ -55,5 +56,4 @@ pub(crate) fn checked_threads(lock: Locked<'_>) -> Vec<&'static Thread> {
             "a switch is due under the scheduler lock"
         );
     }
-    threads
 }

@@ -104,6 +104,10 @@ pub(super) fn attach(bytes: &'static [AtomicU8], offsets: Offsets<'static>) {
 
 /// Begins a message. One that was already open is given up, so that a panic in it is still heard.
 pub fn acquire() {
+    #[cfg(emb_isolated)]
+    if crate::port::is_unprivileged() {
+        return;
+    }
     let was_unmasked = cortex_m::register::primask::read().is_active();
     cortex_m::interrupt::disable();
     let unreported = with(|logger| {
@@ -140,6 +144,10 @@ pub fn acquire() {
 
 /// Adds to the message.
 pub fn write(bytes: &[u8]) {
+    #[cfg(emb_isolated)]
+    if crate::port::is_unprivileged() {
+        return crate::partition::log::write(bytes);
+    }
     cortex_m::interrupt::free(|_| {
         overheard::listen(bytes);
         with(|logger| {
@@ -156,6 +164,10 @@ pub fn write(bytes: &[u8]) {
 ///
 /// It pairs with an [`acquire`], whose mask it lifts.
 pub unsafe fn release() {
+    #[cfg(emb_isolated)]
+    if crate::port::is_unprivileged() {
+        return crate::partition::log::publish();
+    }
     let unmask = cortex_m::interrupt::free(|_| {
         with(|logger| {
             let Logger {
@@ -180,4 +192,17 @@ pub unsafe fn release() {
         // SAFETY: they were enabled when the outermost message began.
         unsafe { cortex_m::interrupt::enable() };
     }
+}
+
+/// Publishes a partition's message, or counts one that was too long to gather.
+#[cfg(emb_isolated)]
+pub(crate) fn publish(message: Option<&[u8]>) {
+    acquire();
+    match message {
+        Some(bytes) => write(bytes),
+        None => _ = with(|logger| logger.as_mut().map(|it| it.ring.is_whole = false)),
+    }
+    overheard::forget();
+    // SAFETY: it pairs with the call above.
+    unsafe { release() };
 }

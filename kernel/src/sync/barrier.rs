@@ -1,5 +1,6 @@
 //! Barriers.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
 use crate::lock::Locked;
@@ -39,6 +40,7 @@ impl Barrier {
 
     /// Waits for the others. Returns true to the one thread that came last.
     /// A thread whose wait fails no longer counts as having arrived.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn wait(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result<bool> {
         wait::wait(cx, Arrive(&self.object), timeout.into(), Site::caller())
@@ -50,7 +52,7 @@ impl Barrier {
         self.wait(cx, deadline)
     }
 
-    waitable!();
+    waitable!(object);
 }
 
 fn count_out(lock: Locked<'_>, barrier: &'static Object, _: Change) {

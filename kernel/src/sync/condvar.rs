@@ -1,14 +1,16 @@
 //! Condition variables.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
 use super::{MutexGuard, ownership};
-use crate::lock::Locked;
+use crate::list::is;
+use crate::lock::{Locked, masked};
 use crate::object::{Object, waitable};
 use crate::time::{Instant, Timeout};
 use crate::trace::Site;
 use crate::wait::{self, Wait};
-use crate::{Error, Result, Thread};
+use crate::{Context, Error, Result, Thread, fault};
 
 /// Lets a thread release a [`Mutex`](crate::Mutex) and wait for its data to change, in one step.
 ///
@@ -59,19 +61,34 @@ impl Condvar {
         guard: &mut MutexGuard<'_, T>,
         timeout: impl Into<Timeout>,
     ) -> Result {
-        let (mutex, site) = (guard.mutex, Site::caller());
+        self.release_and_wait(guard.mutex, guard.cx, timeout.into(), Site::caller())
+    }
+
+    #[gate(self = RECEIVE, mutex = LOCK.on(MUTEX))]
+    #[inline(always)]
+    fn release_and_wait(
+        &'static self,
+        mutex: &'static Object,
+        cx: &Context,
+        timeout: Timeout,
+        site: Site,
+    ) -> Result {
+        // A guard proves it, but a partition can make the call without one.
+        if cfg!(emb_isolated) && !is(masked(|lock| mutex.state(lock).owner.get()), cx.thread()) {
+            return Err(fault::bad_argument(site));
+        }
         let mut released = false;
         let call = Release {
             condvar: &self.object,
             mutex,
             released: &mut released,
         };
-        let result = wait::wait(guard.cx, call, timeout.into(), site);
-        if !released || !ownership::reacquire(mutex, guard.cx, site) {
+        let result = wait::wait(cx, call, timeout, site);
+        if !released || !ownership::reacquire(mutex, cx, site) {
             return result;
         }
         if result == Err(Error::Canceled) {
-            guard.cx.keep_cancel_request();
+            cx.keep_cancel_request();
         }
         Err(Error::OwnerDied)
     }
@@ -87,18 +104,20 @@ impl Condvar {
     }
 
     /// Wakes the first waiter, and returns whether there was one.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn signal(&'static self) -> Result<bool> {
         self.object.wake(1, Site::caller()).map(|woken| woken != 0)
     }
 
     /// Wakes every waiter, and returns how many there were.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn broadcast(&'static self) -> Result<u32> {
         self.object.wake(u32::MAX, Site::caller())
     }
 
-    waitable!();
+    waitable!(object);
 }
 
 struct Release<'a> {

@@ -1,5 +1,6 @@
 //! Event flags.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{Level, ObjectType, WaitMode, WaitReason};
 
 use crate::lock::{Locked, locked, masked};
@@ -47,6 +48,7 @@ impl EventFlags {
 
     /// Sets `flags` and wakes every waiter that is then satisfied. What those clear is cleared
     /// afterwards, so none takes a flag from another. Any context may call this.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn set(&'static self, flags: u32) -> Result {
         let (object, site) = (&self.object, Site::caller());
@@ -74,6 +76,7 @@ impl EventFlags {
     }
 
     /// Clears `flags`. Any context may call this.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn clear(&'static self, flags: u32) -> Result {
         let (object, site) = (&self.object, Site::caller());
@@ -86,12 +89,14 @@ impl EventFlags {
     }
 
     /// The flags that are set now.
+    #[gate(self = INSPECT)]
     pub fn get(&'static self) -> u32 {
         masked(|lock| self.object.state(lock).level.get())
     }
 
     /// Waits for the flags of `mask` as `mode` says, and returns those of them that were set.
     /// An empty mask is misuse.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn wait(
         &'static self,
@@ -127,6 +132,7 @@ impl EventFlags {
     }
 
     /// [`Self::wait`] without blocking. Any context may call this.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn try_wait(&'static self, mask: u32, mode: WaitMode) -> Result<u32> {
         let site = Site::caller();
@@ -159,7 +165,7 @@ impl EventFlags {
         self.object.bind(thread, bit, 1, Site::caller())
     }
 
-    waitable!(bound);
+    waitable!(bound, object);
 }
 
 fn check(flags: u32, site: Site) -> Result {

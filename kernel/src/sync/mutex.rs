@@ -8,7 +8,8 @@ use core::ops::{Deref, DerefMut};
 use emb_trace_format::{Level, ObjectType};
 
 use super::ownership;
-use crate::lock::{Shared, masked};
+use crate::context::Caller;
+use crate::lock::Shared;
 use crate::object::{Object, OwnerDeath, waitable};
 use crate::time::{Instant, Timeout};
 use crate::trace::Site;
@@ -93,7 +94,7 @@ macro_rules! mutex {
             /// Its owner runs at `ceiling` or above, whether or not a thread waits. A lock by a
             /// thread whose own priority is higher is misuse.
             pub const fn with_ceiling(mut self, ceiling: Priority) -> Self {
-                self.object.options().ceiling = ceiling.level();
+                self.object.options().ceiling = Cell::new(ceiling.level());
                 self
             }
 
@@ -142,10 +143,10 @@ macro_rules! mutex {
 
             /// The thread that has it now.
             pub fn owner(&'static self) -> Option<&'static Thread> {
-                masked(|lock| self.object.state(lock).owner.get())
+                ownership::owner(&self.object)
             }
 
-            waitable!();
+            waitable!(object);
         }
     };
 }
@@ -172,7 +173,7 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 
 impl<T> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
-        ownership::unlock(self.mutex, self.cx.thread(), self.site);
+        ownership::unlock(self.mutex, Caller(self.cx.thread()), self.site);
     }
 }
 

@@ -4,11 +4,13 @@
 
 use core::{iter, ptr};
 
+use emb_kernel_macros::gate;
 use emb_trace_format::WaitReason;
 
+use crate::context::Caller;
 use crate::fault::{self, FaultKind};
 use crate::list::is;
-use crate::lock::{Locked, locked};
+use crate::lock::{Locked, locked, masked};
 use crate::object::{Change, Object, OwnerDeath};
 use crate::time::Timeout;
 use crate::trace::Site;
@@ -45,7 +47,7 @@ impl Wait for Acquire {
             if let Err(error) = mutex.admit(lock) {
                 return Some(Err(error));
             }
-            let ceiling = state.options.ceiling;
+            let ceiling = state.options.ceiling.get();
             if ceiling != 0 && thread.state(lock).base_priority.get() > ceiling {
                 return Some(Err(fault::bad_argument(site)));
             }
@@ -82,6 +84,7 @@ impl Wait for Acquire {
     }
 }
 
+#[gate(mutex = LOCK.on(MUTEX))]
 pub(super) fn acquire(
     mutex: &'static Object,
     cx: &Context,
@@ -115,13 +118,21 @@ pub(super) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Aba
 }
 
 /// Releases one level of `mutex`.
-pub(super) fn unlock(mutex: &'static Object, thread: &'static Thread, site: Site) {
+#[gate(mutex = HELD.on(MUTEX))]
+pub(super) fn unlock(mutex: &'static Object, caller: Caller, site: Site) {
+    let thread = caller.0;
     locked(|lock| match mutex.state(lock).level.get() {
         // The sim port unwinds threads that are still in a condition variable's wait.
         _ if !is(mutex.state(lock).owner.get(), thread) => {}
         depth @ 2.. => mutex.put(lock, depth - 1, site),
         _ => release(lock, mutex, site),
     });
+}
+
+#[gate(mutex = INSPECT.on(MUTEX))]
+#[inline(always)]
+pub(super) fn owner(mutex: &'static Object) -> Option<&'static Thread> {
+    masked(|lock| mutex.state(lock).owner.get())
 }
 
 /// Takes `mutex` from its owner, and hands it to the first waiter.
@@ -152,7 +163,7 @@ fn give_to(lock: Locked<'_>, mutex: &'static Object, thread: &'static Thread) {
     state
         .next_owned
         .set(thread.state(lock).owned.replace(Some(mutex)));
-    if state.options.ceiling != 0 || state.waiters.first().is_some() {
+    if state.options.ceiling.get() != 0 || state.waiters.first().is_some() {
         priority::update(lock, thread);
     }
 }

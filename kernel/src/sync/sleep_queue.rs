@@ -1,5 +1,6 @@
 //! Sleep queues.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
 use crate::object::{Object, waitable};
@@ -36,6 +37,7 @@ impl SleepQueue {
     }
 
     /// Waits for the next wake.
+    #[gate(self = RECEIVE)]
     #[track_caller]
     pub fn sleep(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result {
         let request = (WaitReason::Signal, 0);
@@ -51,16 +53,18 @@ impl SleepQueue {
     }
 
     /// Wakes the first sleeper, and returns whether there was one. Any context may call this.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn wake_one(&'static self) -> Result<bool> {
         self.object.wake(1, Site::caller()).map(|woken| woken != 0)
     }
 
     /// Wakes every sleeper, and returns how many there were. Any context may call this.
+    #[gate(self = SEND)]
     #[track_caller]
     pub fn wake_all(&'static self) -> Result<u32> {
         self.object.wake(u32::MAX, Site::caller())
     }
 
-    waitable!();
+    waitable!(object);
 }

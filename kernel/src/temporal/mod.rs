@@ -9,7 +9,7 @@
 mod budget;
 mod deadline;
 mod enforce;
-#[cfg(not(target_os = "none"))]
+#[cfg(any(not(target_os = "none"), emb_isolated))]
 pub(crate) mod invariants;
 mod meter;
 #[cfg(all(emb_budgets, feature = "trace"))]
@@ -34,7 +34,7 @@ pub(crate) use meter::{interrupt_begins, interrupt_ends};
 pub(crate) use server::Refill;
 use server::Server;
 pub use share::Share;
-#[expect(unused_imports, reason = "for partitions")]
+#[cfg(emb_isolated)]
 pub(crate) use share::attach;
 pub(crate) use share::{ShareState, update_standing};
 pub use usage::{ProcessorUsage, ShareUsage, Usage, processor_usage};
@@ -156,6 +156,17 @@ pub(crate) fn band(lock: Locked<'_>, thread: &'static Thread) -> Rank {
 
 /// `thread`, which the switch exception is leaving, has overrun a limit that it must keep.
 /// If this returns, the thread has terminated.
-fn overrun_fault(_: Locked<'_>, thread: &'static Thread, _consumed_ns: u64) {
+fn overrun_fault(_lock: Locked<'_>, thread: &'static Thread, _consumed_ns: u64) {
+    #[cfg(emb_isolated)]
+    {
+        use crate::partition::{Report, fault_thread};
+        let report = Report {
+            consumed_ns: _consumed_ns,
+            ..Report::of(FaultKind::Overrun)
+        };
+        if fault_thread(_lock, thread, report) {
+            return;
+        }
+    }
     fault::blame(FaultKind::Overrun, Some(thread), Site::NONE);
 }

@@ -137,7 +137,7 @@ impl Server {
         }
     }
 
-    #[cfg(not(target_os = "none"))]
+    #[cfg(any(not(target_os = "none"), emb_isolated))]
     pub(super) fn assert_invariants(&self) {
         let owed: u64 = self.refills.iter().map(|it| it.amount.get()).sum();
         assert!(

@@ -240,7 +240,7 @@ impl WorkQueue {
 }
 
 /// Counts the time of `thread`, which is not running, toward `share` instead of any that it names.
-#[expect(dead_code, reason = "for partitions")]
+#[cfg(emb_isolated)]
 pub(crate) fn attach(lock: Locked<'_>, thread: &'static Thread, share: Option<&'static Share>) {
     if BUDGETS {
         limits(lock, thread).share.set(share);

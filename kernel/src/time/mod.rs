@@ -14,6 +14,8 @@ mod embassy;
 use core::cmp::Ordering;
 use core::ops::{Add, AddAssign, Mul, Sub};
 
+use emb_kernel_macros::gate;
+
 pub use clock::{Clock, Driver, stamp_hz};
 pub use cycles::CycleCounter;
 pub use deadline::{alarm, next_deadline};
@@ -27,6 +29,7 @@ use crate::kernel;
 use crate::lock::masked;
 
 /// The time since boot on the trace clock, in its own ticks. For measuring; see [`stamp_hz`].
+#[gate]
 pub fn stamp() -> u64 {
     masked(|lock| {
         kernel::boot(lock);
@@ -166,7 +169,8 @@ impl Instant {
     pub const BOOT: Self = Self(0);
 
     /// The present. Any context may ask.
-    pub fn now() -> Self {
+    #[gate]
+    pub fn now() -> Instant {
         masked(clock::now)
     }
 

@@ -82,6 +82,8 @@ pub(crate) trait Traced {
 }
 
 impl Traced for Object {}
+#[cfg(emb_isolated)]
+impl Traced for crate::partition::Partition {}
 impl Traced for Thread {}
 impl Traced for Timer {}
 impl Traced for Work {}

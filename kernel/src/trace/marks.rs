@@ -1,6 +1,7 @@
 //! The application's own events: spans and values.
 
 use critical_section::CriticalSection;
+use emb_kernel_macros::gate;
 use emb_trace_format::{Classes, Event, Label, LabelId};
 
 use super::{COMPILED, Site, ids, record};
@@ -15,7 +16,9 @@ impl Span {
     #[doc(hidden)]
     #[inline(always)]
     pub fn begin(label: &'static Label) -> Self {
-        mark(label, |label| Event::SpanBegin { label });
+        if COMPILED.contains(Classes::USER) {
+            begin_span(label);
+        }
         Self(label)
     }
 }
@@ -23,25 +26,45 @@ impl Span {
 impl Drop for Span {
     #[inline(always)]
     fn drop(&mut self) {
-        mark(self.0, |label| Event::SpanEnd { label });
+        if COMPILED.contains(Classes::USER) {
+            end_span(self.0);
+        }
     }
 }
 
 #[doc(hidden)]
 #[inline(always)]
 pub fn value(label: &'static Label, value: i32) {
+    if COMPILED.contains(Classes::USER) {
+        mark_value(label, value);
+    }
+}
+
+#[gate]
+#[inline(always)]
+fn begin_span(label: &'static Label) {
+    mark(label, |label| Event::SpanBegin { label });
+}
+
+#[gate]
+#[inline(always)]
+fn end_span(label: &'static Label) {
+    mark(label, |label| Event::SpanEnd { label });
+}
+
+#[gate]
+#[inline(always)]
+fn mark_value(label: &'static Label, value: i32) {
     mark(label, |label| Event::Value { label, value });
 }
 
 #[inline(always)]
 fn mark(label: &'static Label, event: impl FnOnce(LabelId) -> Event) {
-    if COMPILED.contains(Classes::USER) {
-        masked(|lock| {
-            record(lock, || {
-                event(LabelId(port::label_id(label, ids::bases(lock).site)))
-            });
+    masked(|lock| {
+        record(lock, || {
+            event(LabelId(port::label_id(label, ids::bases(lock).site)))
         });
-    }
+    });
 }
 
 /// Runs `section` in the firmware's critical section, as `critical_section::with` does, and records

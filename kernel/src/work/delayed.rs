@@ -1,5 +1,6 @@
 //! Work that a timer submits.
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::{DeadlineKind, WorkState};
 
 use super::{Canceled, Work, WorkQueue};
@@ -73,6 +74,7 @@ impl DelayedWork {
         self.arm(queue, delay.into(), true, Site::caller())
     }
 
+    #[gate(self = SUBMIT, queue = SUBMIT)]
     fn arm(
         &'static self,
         queue: &'static WorkQueue,
@@ -82,6 +84,7 @@ impl DelayedWork {
     ) -> Result {
         locked(|lock| {
             let item = self.0.work.item(lock);
+            let queue = queue.for_item(lock, &self.0.work, site)?;
             match item.state.get() {
                 _ if queue.is_destroyed(lock) => Err(Error::Destroyed),
                 _ if self.0.deadline.is_armed(lock) && !replace => Err(Error::Exists),

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::WorkState;
 use emb_trace_format::{CancelFound, Event, WaitReason};
 
@@ -46,6 +47,8 @@ pub(crate) struct Item {
     pub(crate) queue: Link<WorkQueue>,
     pub(crate) ticket: Cell<Ticket>,
     pub(crate) submitted_at: Cell<u64>,
+    #[cfg(emb_isolated)]
+    pub(crate) home: crate::partition::Home,
 }
 
 /// What a cancel found.
@@ -77,6 +80,8 @@ impl Work {
             queue: Cell::new(None),
             ticket: Cell::new(0),
             submitted_at: Cell::new(0),
+            #[cfg(emb_isolated)]
+            home: crate::partition::Home::new(),
         };
         Self {
             callback,
@@ -85,11 +90,13 @@ impl Work {
     }
 
     /// Whether it is idle, pending or running.
+    #[gate(self = INSPECT)]
     pub fn state(&'static self) -> WorkState {
         masked(|lock| self.item(lock).state.get())
     }
 
     /// Makes sure that the handler does not start again. Any context may call this.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn cancel(&'static self) -> Canceled {
         let site = Site::caller();
@@ -101,6 +108,7 @@ impl Work {
     /// # Errors
     /// After [`Error::Timeout`](crate::Error::Timeout) the item is cancelled, but still running.
     /// A call from the item's own queue is misuse, and changes nothing.
+    #[gate(self = CONTROL)]
     #[track_caller]
     pub fn cancel_sync(
         &'static self,

@@ -7,6 +7,7 @@
 use core::cell::Cell;
 use core::ptr;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::descriptor::WorkState;
 use emb_trace_format::wire::DELTA_BITS;
 use emb_trace_format::{Event, Lifecycle, SubmitResult, ThreadRole, Ticks, WaitReason};
@@ -102,9 +103,14 @@ impl WorkQueue {
     /// Starts the queue's thread on `stack`, which its handlers run on.
     #[track_caller]
     pub fn start<const BYTES: usize>(&'static self, stack: &'static Stack<BYTES>) -> Result {
-        let site = Site::caller();
+        self.start_unless_frozen(stack.unclaimed(), Site::caller())
+    }
+
+    #[gate(self = OWN)]
+    #[inline(always)]
+    fn start_unless_frozen(&'static self, stack: Unclaimed, site: Site) -> Result {
         masked(|lock| kernel::check_not_frozen(lock, site))?;
-        self.start_on(stack.unclaimed(), site)
+        self.start_on(stack, site)
     }
 
     pub(crate) fn start_on(&'static self, stack: Unclaimed, site: Site) -> Result {
@@ -117,11 +123,26 @@ impl WorkQueue {
     /// # Errors
     /// [`Error::Exists`] if it is pending already, which is often no failure: it will run.
     /// [`Error::Busy`] if it is running on another queue.
+    #[gate(self = SUBMIT, work = SUBMIT)]
     #[inline]
     #[track_caller]
     pub fn submit(&'static self, work: &'static Work) -> Result {
         let site = Site::caller();
-        locked(|lock| self.accept(lock, work, site))
+        locked(|lock| self.for_item(lock, work, site)?.accept(lock, work, site))
+    }
+
+    /// The queue that may run `work` when this one is named: an item never leaves its partition.
+    #[inline(always)]
+    pub(crate) fn for_item(
+        &'static self,
+        _lock: Locked<'_>,
+        _work: &'static Work,
+        _site: Site,
+    ) -> Result<&'static Self> {
+        cfg_select! {
+            emb_isolated => crate::partition::queue_for(_lock, self, _work, _site),
+            _ => Ok(self),
+        }
     }
 
     #[inline(always)]
@@ -240,13 +261,16 @@ impl WorkQueue {
     }
 
     /// The entry function of the queue's thread.
-    fn serve(cx: &Context) {
+    pub(crate) fn serve(cx: &Context) {
         let Some(queue) = masked(|lock| cx.thread().state(lock).queue.get()) else {
             return;
         };
         loop {
             let blocked = locked(|lock| queue.begin_next(lock)).is_none_or(|work| {
-                work.callback.call(Some(cx));
+                cfg_select! {
+                    emb_isolated => crate::partition::run(&work.callback, cx),
+                    _ => work.callback.call(Some(cx)),
+                }
                 locked(|lock| queue.finish(lock, work))
             });
             if blocked {
@@ -338,6 +362,7 @@ impl WorkQueue {
     ///
     /// # Errors
     /// [`Error::Timeout`]. A call from one of the queue's own handlers is misuse.
+    #[gate(self = SUBMIT)]
     #[track_caller]
     pub fn flush(&'static self, cx: &Context, timeout: impl Into<Timeout>) -> Result {
         let site = Site::caller();
@@ -398,6 +423,7 @@ impl WorkQueue {
     ///
     /// # Errors
     /// With an item pending or running, it is misuse: [`Error::Busy`].
+    #[gate(self = DESTROY)]
     #[track_caller]
     pub fn destroy(&'static self, _: &Context) -> Result {
         let site = Site::caller();
@@ -434,17 +460,20 @@ impl WorkQueue {
 
     /// Freezes the flight recorder when a handler starts more than `limit` after its submit, and
     /// later than any before it. See [`trace::freeze`].
+    #[gate(self = PRIVILEGED)]
     pub fn freeze_trace_above(&'static self, limit: crate::time::Duration) {
         let stamps = clock::as_stamps(limit);
         masked(|lock| self.state(lock).latency_limit.set(stamps));
     }
 
     /// The number of pending items.
+    #[gate(self = INSPECT)]
     pub fn length(&'static self) -> u32 {
         masked(|lock| self.state(lock).length.get())
     }
 
     /// The worst that the queue has seen since boot. It is kept with or without tracing.
+    #[gate(self = INSPECT)]
     pub fn statistics(&'static self) -> QueueStatistics {
         let (max_length, latency, duration, longest_item) = masked(|lock| {
             let state = self.state(lock);

@@ -194,6 +194,7 @@ impl System {
             .iter()
             .flat_map(|it| [&it.queue, &it.stack]);
         let started: Vec<_> = threads.chain(queues).cloned().collect();
+        let stacks: Vec<_> = started.iter().skip(1).step_by(2).collect();
         let listed = each(&partition.objects);
         refuse_repeats(&started)?;
         refuse_repeats(&listed)?;
@@ -205,7 +206,9 @@ impl System {
                 place,
                 "`{place}` is not in a module of partition `{name}`; add its module to `modules` or `crates`, or list it under `grants`"
             );
-            self.declare(place)?;
+            if !stacks.contains(&place) {
+                self.declare(place)?;
+            }
         }
         let queues = partition.queues.iter().map(|it| &it.queue);
         for queue in queues.chain(&partition.system_queue) {

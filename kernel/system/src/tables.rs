@@ -144,6 +144,7 @@ pub static {name}: ::emb::partition::Partition = unsafe {{ ::emb::partition::Par
     interrupts: &_LINES_{name},
     system_queue: {system_queue},
     highest_priority: {priority},
+    share: None,
     locks_scheduler: {locks_scheduler},
     on_fault: ::emb::partition::Policy::{on_fault:?},
     quiesce: {quiesce},

@@ -39,7 +39,7 @@ pub(crate) fn is_above_ceiling(exception: u32) -> bool {
 }
 
 /// Lowers an exception that is the kernel's to the ceiling, if it is above it.
-pub(super) fn bring_under_ceiling(exception: u32) {
+pub(crate) fn bring_under_ceiling(exception: u32) {
     if is_above_ceiling(exception) {
         // SAFETY: the caller owns the exception.
         unsafe { priority_register(exception).write_volatile(CEILING) };

@@ -6,12 +6,19 @@
 //! Every switch happens in PendSV, which has the lowest priority: it runs once no other handler does
 //! and the lock is released. The kernel only chooses a thread and pends it. No other exception is
 //! the kernel's, and `main` becomes the idle thread, so starting needs none either.
+//!
+//! The isolated profile has a switch of its own, and also takes SVC and the start of HardFault.
 
+#[cfg(emb_isolated)]
+pub(crate) mod containment;
 pub(crate) mod cpu;
 pub(crate) mod image;
 #[cfg_attr(emb_ceiling, path = "ceiling.rs")]
 #[cfg_attr(not(emb_ceiling), path = "primask.rs")]
 pub(crate) mod mask;
+#[cfg(emb_isolated)]
+mod mpu;
+#[cfg_attr(emb_isolated, path = "isolated.rs")]
 pub(crate) mod switch;
 pub(crate) mod systick;
 #[cfg(feature = "trace")]
@@ -26,6 +33,9 @@ use crate::time::{self, Instant};
 
 /// SHPR3, which Armv6-M can only write as a word. PendSV's priority is its third byte.
 const SYSTEM_PRIORITIES: *mut u32 = 0xe000_ed20_usize as _;
+
+/// An Armv8-M core checks the stack's limit, but not for what PendSV itself saves.
+const LIMIT_MARGIN: usize = 40;
 
 /// Starts the threads, and unmasks interrupts. The core sleeps whenever no thread is ready.
 pub fn run() -> ! {
@@ -68,7 +78,7 @@ fn become_idle<Idle: FnMut()>(mut idle: Idle) -> ! {
     // SAFETY: the register exists on every Cortex-M, and interrupts are masked.
     unsafe { SYSTEM_PRIORITIES.write_volatile(SYSTEM_PRIORITIES.read_volatile() | 0xff << 16) };
     let stack = IDLE_STACK.region();
-    switch::limit_stack(stack);
+    limit_stack(stack);
     // SAFETY: `prepare` lets only one call get here, so the idle stack is unused. The main stack keeps
     // what is on it, `idle` included. Writing CONTROL drops `main`'s floating-point state, which is dead.
     unsafe {
@@ -88,6 +98,30 @@ fn become_idle<Idle: FnMut()>(mut idle: Idle) -> ! {
             options(noreturn),
         )
     }
+}
+
+/// Lets an Armv8-M core fault before the first thread writes below `stack`. PendSV sets the later limits.
+#[inline(always)]
+fn limit_stack(_stack: crate::stack::Region) {
+    #[cfg(emb_v8m)]
+    // SAFETY: handlers do not use the process stack, and the next thread to do so runs on this one.
+    unsafe {
+        asm!("msr psplim, {}", in(reg) _stack.bottom.addr() + LIMIT_MARGIN, options(nomem, nostack, preserves_flags));
+    }
+}
+
+/// Returns to thread mode on the process stack, with no floating-point frame, in the security state
+/// that the kernel runs in.
+fn first_exception_return() -> u32 {
+    #[cfg(emb_v8m)]
+    {
+        const SECURE: u32 = 1 << 22;
+        // Only secure code is ever told that an address is secure.
+        if cortex_m::asm::tt(first_exception_return as *const () as *mut u32) & SECURE == 0 {
+            return 0xffff_ffbc;
+        }
+    }
+    0xffff_fffd
 }
 
 #[doc(hidden)]

@@ -32,4 +32,4 @@ pub(crate) fn is_above_ceiling(_exception: u32) -> bool {
     false
 }
 
-pub(super) fn bring_under_ceiling(_exception: u32) {}
+pub(crate) fn bring_under_ceiling(_exception: u32) {}

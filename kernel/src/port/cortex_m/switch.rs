@@ -11,6 +11,7 @@ use core::mem::offset_of;
 
 use emb_trace_format::descriptor::STACK_FILL;
 
+use super::{LIMIT_MARGIN, first_exception_return};
 use crate::fault::{self, FaultKind};
 use crate::kernel::{KERNEL, Kernel, kernel};
 use crate::lock::masked;
@@ -21,8 +22,6 @@ use crate::{Thread, config, scheduler};
 
 /// The descriptor's number for that layout.
 pub(crate) const SAVED_REGISTERS: u16 = 2;
-/// An Armv8-M core checks the stack's limit, but not for what PendSV itself saves.
-const LIMIT_MARGIN: usize = 40;
 
 const TRACED: bool = cfg!(feature = "trace");
 const _: () = assert!(
@@ -141,30 +140,6 @@ extern "C" fn choose() -> &'static Thread {
 extern "C" fn overflowed() -> ! {
     let leaving = masked(|lock| kernel(lock).current.get());
     fault::blame(FaultKind::StackOverflow, Some(leaving), Site::NONE)
-}
-
-/// Lets an Armv8-M core fault before the first thread writes below `stack`. PendSV sets the later limits.
-#[inline(always)]
-pub(super) fn limit_stack(_stack: Region) {
-    #[cfg(emb_v8m)]
-    // SAFETY: handlers do not use the process stack, and the next thread to do so runs on this one.
-    unsafe {
-        core::arch::asm!("msr psplim, {}", in(reg) _stack.bottom.addr() + LIMIT_MARGIN, options(nomem, nostack, preserves_flags));
-    }
-}
-
-/// Returns to thread mode on the process stack, with no floating-point frame, in the security state
-/// that the kernel runs in.
-fn first_exception_return() -> u32 {
-    #[cfg(emb_v8m)]
-    {
-        const SECURE: u32 = 1 << 22;
-        // Only secure code is ever told that an address is secure.
-        if cortex_m::asm::tt(choose as *const () as *mut u32) & SECURE == 0 {
-            return 0xffff_ffbc;
-        }
-    }
-    0xffff_fffd
 }
 
 /// Makes `stack` look as if `thread` had been switched out at the start of its life.

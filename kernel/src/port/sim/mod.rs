@@ -6,16 +6,15 @@
 pub(crate) mod cpu;
 pub(crate) mod image;
 mod interrupt;
-mod invariants;
 mod names;
 mod threads;
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use crate::invariants::assert_invariants;
 pub(crate) use image::Saved;
 pub use interrupt::Interrupt;
-pub use invariants::assert_invariants;
 pub use names::{Level, Log, Named, Names, log};
 
 use crate::fault::{self, Fault, FaultKind};

@@ -6,7 +6,7 @@ use emb::prelude::*;
 use emb_firmware::{exit, println};
 
 emb::system!();
-emb::fault_handlers!();
+emb::hard_fault_handler!();
 emb_firmware::clock!();
 
 static SUPERVISOR: Thread = Thread::new(Priority::new(9));

@@ -1,6 +1,6 @@
 //! What is true of the kernel's state whenever its lock is free.
 
-use std::{iter, ptr};
+use core::{iter, ptr};
 
 use emb_trace_format::{Lifecycle, ObjectType, ThreadRole, WaitMode, WaitReason};
 
@@ -11,20 +11,19 @@ use crate::object::Object;
 use crate::priority::owned;
 use crate::{EventFlags, Thread, WorkQueue, WorkState, ready, temporal};
 
-/// Checks the kernel's state against its own rules. Pass it to [`Sim::on_unmask`](super::Sim::on_unmask)
+/// Checks the kernel's state against its own rules. Pass it to [`Sim::on_unmask`](crate::sim::Sim::on_unmask)
 /// to do so after every step.
 ///
 /// # Panics
 /// If one is broken, which is a bug in the kernel.
 pub fn assert_invariants() {
     masked(|lock| {
-        let ready = ready::invariants::checked_threads(lock);
+        ready::invariants::check(lock);
         for thread in iter::successors(kernel(lock).threads.get(), |&thread| {
             thread.state(lock).next_started.get()
         }) {
-            let places = ready
-                .iter()
-                .filter(|&&other| ptr::eq(other, thread))
+            let places = ready::invariants::threads(lock)
+                .filter(|&other| ptr::eq(other, thread))
                 .count();
             assert!(
                 places == usize::from(thread.is_ready(lock)),
@@ -105,7 +104,7 @@ fn check_priority(lock: Locked<'_>, thread: &'static Thread) {
             is(mutex.owner.get(), thread),
             "a thread lists another's mutex"
         );
-        due = due.max(mutex.options.ceiling.into());
+        due = due.max(mutex.options.ceiling.get().into());
         mutex
             .waiters
             .iter(lock)
@@ -120,10 +119,11 @@ fn check_priority(lock: Locked<'_>, thread: &'static Thread) {
 fn check_object(lock: Locked<'_>, object: &'static Object) {
     let state = object.state(lock);
     let (of, level, capacity) = (state.of.get(), state.level.get(), state.capacity.get());
-    let waiters: Vec<_> = state.waiters.iter(lock).collect();
+    let waiters = || state.waiters.iter(lock);
     assert!(level <= capacity, "an object is over its capacity");
     assert!(
-        state.options.fifo || waiters.is_sorted_by_key(|waiter| -waiter.state(lock).priority.get()),
+        state.options.fifo
+            || waiters().is_sorted_by_key(|waiter| -waiter.state(lock).priority.get()),
         "the waiters are out of order"
     );
     if of == ObjectType::Mutex {
@@ -137,15 +137,15 @@ fn check_object(lock: Locked<'_>, object: &'static Object) {
         );
     } else {
         assert!(
-            !state.destroyed.get() || waiters.is_empty(),
+            !state.destroyed.get() || waiters().count() == 0,
             "a thread waits on a destroyed object"
         );
     }
     assert!(
-        of != ObjectType::Barrier || level as usize == waiters.len(),
+        of != ObjectType::Barrier || level as usize == waiters().count(),
         "a barrier has miscounted"
     );
-    for waiter in waiters {
+    for waiter in waiters() {
         assert!(
             is(waiter.state(lock).waits_on.get(), object),
             "an object lists a thread that does not wait on it"
