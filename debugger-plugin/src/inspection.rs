@@ -6,10 +6,10 @@ use anyhow::{Result, anyhow, bail};
 use emb_decoder::crash::read_record;
 use emb_decoder::elf::{Backtrace, Elf, Registers};
 use emb_decoder::snapshot::{Consistency, Pages, Problem, SavedContext, Snapshot, Thread, Wait};
-use emb_decoder::symbols::{Function, Symbols};
+use emb_decoder::symbols::{Function, Symbols, is_kernels};
 use emb_decoder::units::Ns;
 use emb_trace_format::crash::Record;
-use emb_trace_format::{FaultKind, Lifecycle, ObjectId, ThreadRole, WaitMode, WaitReason};
+use emb_trace_format::{FaultKind, Lifecycle, ObjectId, SiteId, ThreadRole, WaitMode, WaitReason};
 
 use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
@@ -207,8 +207,43 @@ impl<'a> Inspection<'a> {
         }
     }
 
+    /// Where the source has it, which is what a debugger prints for `&NAME`.
     pub fn address(&self, id: ObjectId) -> u64 {
-        self.elf.layout().address(id)
+        self.elf.declared_address(self.elf.layout().address(id))
+    }
+
+    /// A call site's line, or else its number.
+    pub fn site(&self, id: SiteId) -> String {
+        (self.elf.site(id.0)).map_or_else(|| format!("site#{:#x}", id.0), |site| site.to_string())
+    }
+
+    /// Who set a bit, and in which partition if there are any and that is known.
+    pub fn setter(&self, context: ObjectId) -> (String, Option<String>) {
+        if is_kernels(context.0) {
+            return ("kernel".into(), None);
+        }
+        let partition = match self.snapshot.thread(context) {
+            _ if self.snapshot.partitions.is_empty() => None,
+            Some(thread) => Some(self.partition_name(thread)),
+            None if context.0 < ObjectId::FIRST_OBJECT => Some("kernel".into()),
+            // An item lies in the memory of the partition that runs it.
+            None => self.partition_holding(context),
+        };
+        (self.name(context), partition)
+    }
+
+    pub fn partition_name(&self, thread: &Thread) -> String {
+        (thread.partition).map_or("kernel".into(), |id| self.name(id))
+    }
+
+    fn partition_holding(&self, object: ObjectId) -> Option<String> {
+        if self.address(object) == self.elf.layout().address(object) {
+            return Some("kernel".into());
+        }
+        let section = self.elf.section_at(self.address(object))?;
+        let is_beside = |thread: &&Thread| section.contains(&self.address(thread.id));
+        let thread = self.snapshot.threads.iter().find(is_beside)?;
+        Some(self.partition_name(thread))
     }
 
     pub fn function(&mut self, address: u64) -> Option<Function> {
@@ -247,6 +282,7 @@ impl<'a> Inspection<'a> {
             Lifecycle::Unstarted | Lifecycle::Terminated => thread.lifecycle.name(),
             _ if thread.suspended => "suspended",
             _ if thread.wait.is_some() => "blocked",
+            _ if thread.account.is_some_and(|it| it.is_held()) => "out of budget",
             _ if is_current && thread.id == self.snapshot.next => "running",
             _ => "ready",
         }

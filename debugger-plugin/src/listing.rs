@@ -1,8 +1,10 @@
 //! The listings. Each builds one value, which is printed as text or as JSON.
 
 mod bits;
+mod budgets;
 mod crash;
 mod objects;
+mod partitions;
 mod suppliers;
 mod threads;
 mod timers;
@@ -50,6 +52,10 @@ pub enum Listing<Source: clap::Args> {
     Timers(Common<Source>),
     /// Semaphores, mutexes and other objects, with their waiters and bindings
     Objects(Common<Source>),
+    /// Partitions with their threads, faults, restarts and denied calls
+    Partitions(Common<Source>),
+    /// Each thread's processor time, budget, overruns and missed deadlines, and the shares
+    Budgets(Common<Source>),
     /// The last events, from the flight recorder
     Trace {
         /// Where to read from.
@@ -125,7 +131,11 @@ impl<Source: clap::Args> Listing<Source> {
             | Self::Threads { common, .. }
             | Self::Trace { common, .. }
             | Self::Crash { common, .. } => common,
-            Self::Bits(common) | Self::Timers(common) | Self::Objects(common) => common,
+            Self::Bits(common)
+            | Self::Timers(common)
+            | Self::Objects(common)
+            | Self::Partitions(common)
+            | Self::Budgets(common) => common,
         }
     }
 
@@ -165,6 +175,8 @@ impl<Source: clap::Args> Listing<Source> {
             }),
             Self::Timers(_) => report(look(debuggee)?, json, |look| Ok(timers::list(look))),
             Self::Objects(_) => report(look(debuggee)?, json, |look| Ok(objects::list(look))),
+            Self::Partitions(_) => report(look(debuggee)?, json, |look| Ok(partitions::list(look))),
+            Self::Budgets(_) => report(look(debuggee)?, json, |look| Ok(budgets::list(look))),
             Self::Trace {
                 output: Some(path),
                 force,

@@ -158,7 +158,7 @@ impl Check {
 
 /// Whether a breach is explained by the longest run or by the worst wait, if by either.
 fn is_duration(metric: Metric) -> Option<bool> {
-    (metric != Metric::Cpu).then_some(matches!(metric, Metric::Duration(_)))
+    (!Kind::System.has(metric)).then_some(matches!(metric, Metric::Duration(_)))
 }
 
 struct Evidence<'a> {
@@ -317,7 +317,7 @@ impl Evidence<'_> {
         if let Some(fault) = model
             .health()
             .clock_fault
-            .filter(|_| figure.metric != Metric::Length)
+            .filter(|_| !matches!(figure.metric, Metric::Length | Metric::Count(_)))
         {
             return Some(fault.to_string());
         }
@@ -341,6 +341,7 @@ impl Evidence<'_> {
 
     fn missing_classes(&self, kind: Option<Kind>, metric: Metric) -> Option<String> {
         let needed = match (kind?, metric) {
+            (_, Metric::Count(_)) | (Kind::Partition, _) => Classes::THREAD,
             (Kind::System, _) => Classes::THREAD | Classes::INTERRUPT,
             (Kind::Interrupt, _) => Classes::INTERRUPT,
             // Sets and submits wake threads without an event of the thread class.
@@ -403,7 +404,7 @@ impl Evidence<'_> {
                 why.worst_wakes(model, named),
                 why.still_waiting(model, |thread, _| named(thread)),
             ),
-            Kind::System => return None,
+            Kind::System | Kind::Partition => return None,
             Kind::Interrupt => {
                 let is_it = |irq| model.irqs()[irq].name == name;
                 (

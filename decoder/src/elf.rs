@@ -11,6 +11,7 @@ mod logs;
 mod ram;
 mod sites;
 mod symtab;
+mod twins;
 mod unwind;
 
 use std::io::Read;
@@ -30,6 +31,7 @@ pub use backtrace::{Backtrace, Frame};
 use dwarf::Dwarf;
 pub use ram::Declared;
 use symtab::Symtab;
+use twins::Twins;
 use unwind::FrameTable;
 pub use unwind::Registers;
 
@@ -79,6 +81,7 @@ struct Contents {
     vector_table: Option<Range<u64>>,
     ram: OnceLock<Vec<Range<u64>>>,
     symtab: Symtab,
+    twins: Twins,
     dwarf: OnceLock<Dwarf>,
     frame_table: OnceLock<FrameTable>,
     location_fields: OnceLock<Option<sites::LocationFields>>,
@@ -160,6 +163,7 @@ impl Elf {
         }
         let vector_table = (file.section_by_name(".vector_table"))
             .map(|section| section.address()..section.address() + section.size());
+        let twins = Twins::new(&file);
         let image = Image {
             bytes: bytes.clone(),
             segments,
@@ -178,6 +182,7 @@ impl Elf {
             vector_table,
             ram: OnceLock::new(),
             symtab,
+            twins,
             dwarf: OnceLock::new(),
             frame_table: OnceLock::new(),
             defmt: OnceLock::new(),
@@ -254,8 +259,19 @@ impl Elf {
         None
     }
 
+    /// Where the source has the object that the kernel keeps at `address`. They differ in a partition.
+    pub fn declared_address(&self, address: u64) -> u64 {
+        self.0.twins.declared(address)
+    }
+
+    /// The reverse of [`Self::declared_address`].
+    pub fn kept_address(&self, address: u64) -> u64 {
+        self.0.twins.kept(address)
+    }
+
     /// Names the kernel object at an address, down to the field or element of its static.
     pub fn object_at(&self, address: u64) -> Option<String> {
+        let address = self.declared_address(address);
         let (symbol, name) = self.0.symtab.static_at(address)?;
         let offset = address - symbol.address;
         let variable = self.dwarf().static_at(symbol.address);
@@ -350,7 +366,7 @@ impl Symbols for Elf {
     }
 
     fn handler(&self, item: u32) -> Option<Function> {
-        let item = self.layout().address(ObjectId(item));
+        let item = self.declared_address(self.layout().address(ObjectId(item)));
         let handler = self
             .layout()
             .field(&mut &self.0.image, item, Entry::WorkHandler);
@@ -371,10 +387,8 @@ impl Symbols for Elf {
         if u32::from(index) == waker_bit(self.layout().number(Entry::ApplicationBits)) {
             return Some("K_WAKER".into());
         }
-        let (symbol, _) = self
-            .0
-            .symtab
-            .static_at(self.layout().address(ObjectId(thread)))?;
+        let thread = self.declared_address(self.layout().address(ObjectId(thread)));
+        let (symbol, _) = self.0.symtab.static_at(thread)?;
         symtab::bit_name(&self.0.symtab.bits, &symbol.path(), index)
     }
 
@@ -404,6 +418,20 @@ impl Symbols for Elf {
             name: names.join(" or "),
             source: self.dwarf().definition(start),
         })
+    }
+
+    fn instruction(&self, address: u32) -> Option<Function> {
+        let frames = self.calls_at(address & !1);
+        // An access is usually in the standard library's or a register crate's code, inlined.
+        let call = frames.application_frame().or(frames.frames.last())?;
+        Some(Function {
+            name: symtab::shorten(call.function.as_ref()?),
+            source: call.source.clone(),
+        })
+    }
+
+    fn variable(&self, address: u32) -> Option<String> {
+        self.object_at(address.into())
     }
 
     fn log_decoder(&self) -> Option<Box<dyn LogDecoder>> {

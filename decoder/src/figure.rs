@@ -23,6 +23,7 @@ pub enum Kind {
     Item,
     Thread,
     Interrupt,
+    Partition,
 }
 
 impl Kind {
@@ -34,6 +35,7 @@ impl Kind {
             Self::Item => "item",
             Self::Thread => "thread",
             Self::Interrupt => "interrupt",
+            Self::Partition => "partition",
         }
     }
 
@@ -44,6 +46,10 @@ impl Kind {
             Metric::Duration(_) => matches!(self, Self::Queue | Self::Item | Self::Interrupt),
             Metric::Length => self == Self::Queue,
             Metric::Cpu => true,
+            Metric::Count(Counted::Overruns | Counted::Misses) => {
+                matches!(self, Self::System | Self::Queue | Self::Thread)
+            }
+            Metric::Count(_) => matches!(self, Self::System | Self::Partition),
         }
     }
 }
@@ -58,6 +64,17 @@ pub enum Rank {
     P50,
 }
 
+/// What the kernel counts for a thread or a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Counted {
+    Overruns,
+    Misses,
+    Faults,
+    Restarts,
+    Denials,
+}
+
 /// What a figure measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
@@ -69,11 +86,13 @@ pub enum Metric {
     Length,
     /// The share of the covered time, in millionths.
     Cpu,
+    /// How often something has happened since boot.
+    Count(Counted),
 }
 
 impl Metric {
     /// Each metric with its name.
-    pub const NAMED: [(&str, Self); 10] = [
+    pub const NAMED: [(&str, Self); 15] = [
         ("max_latency", Self::Latency(Rank::Max)),
         ("p999_latency", Self::Latency(Rank::P999)),
         ("p99_latency", Self::Latency(Rank::P99)),
@@ -84,6 +103,11 @@ impl Metric {
         ("p50_duration", Self::Duration(Rank::P50)),
         ("max_length", Self::Length),
         ("max_cpu", Self::Cpu),
+        ("max_overruns", Self::Count(Counted::Overruns)),
+        ("max_misses", Self::Count(Counted::Misses)),
+        ("max_faults", Self::Count(Counted::Faults)),
+        ("max_restarts", Self::Count(Counted::Restarts)),
+        ("max_denials", Self::Count(Counted::Denials)),
     ];
 
     /// Its key in a budget file.
@@ -96,7 +120,7 @@ impl Metric {
     pub fn rank(self) -> Option<Rank> {
         match self {
             Self::Latency(rank) | Self::Duration(rank) => Some(rank),
-            Self::Length | Self::Cpu => None,
+            Self::Length | Self::Cpu | Self::Count(_) => None,
         }
     }
 
@@ -106,6 +130,7 @@ impl Metric {
             Self::Latency(_) | Self::Duration(_) => "ns",
             Self::Length => "items",
             Self::Cpu => "ppm",
+            Self::Count(_) => "times",
         }
     }
 
@@ -113,7 +138,7 @@ impl Metric {
     pub fn show(self, value: u64) -> String {
         match self {
             Self::Latency(_) | Self::Duration(_) => Ns(value).to_string(),
-            Self::Length => grouped(value),
+            Self::Length | Self::Count(_) => grouped(value),
             Self::Cpu => format!("{:.2}%", value as f64 * 100.0 / WHOLE_CPU as f64),
         }
     }
@@ -142,25 +167,27 @@ pub(crate) struct Figure<'a> {
 }
 
 /// Every figure in `report`. A queue's thread counts as the queue.
-pub(crate) fn figures(report: &Report) -> Vec<Figure<'_>> {
+pub(crate) fn figures<'r>(report: &'r Report) -> Vec<Figure<'r>> {
     let mut figures = Vec::new();
-    let mut add = |kind: Kind, name, latency: &Summary, duration: &Summary, length, cpu| {
-        let metrics = Metric::NAMED.into_iter().map(|(_, metric)| metric);
-        figures.extend(metrics.filter(|&metric| kind.has(metric)).map(|metric| {
-            let value = match metric {
-                Metric::Latency(rank) => at(latency, rank),
-                Metric::Duration(rank) => at(duration, rank),
-                Metric::Length => length,
-                Metric::Cpu => cpu,
-            };
-            Figure {
-                kind,
-                name,
-                metric,
-                value,
-            }
-        }));
-    };
+    let mut add =
+        |kind: Kind, name: &'r str, latency: &Summary, duration: &Summary, length, cpu| {
+            let metrics = Metric::NAMED.into_iter().map(|(_, metric)| metric);
+            figures.extend(metrics.filter(|&metric| kind.has(metric)).map(|metric| {
+                let value = match metric {
+                    Metric::Latency(rank) => at(latency, rank),
+                    Metric::Duration(rank) => at(duration, rank),
+                    Metric::Length => length,
+                    Metric::Cpu => cpu,
+                    Metric::Count(counted) => count(report, kind, name, counted),
+                };
+                Figure {
+                    kind,
+                    name,
+                    metric,
+                    value,
+                }
+            }));
+        };
     let none = &Summary::default();
     let share = |cpu: Cpu| {
         cpu.cpu_share
@@ -232,7 +259,26 @@ pub(crate) fn figures(report: &Report) -> Vec<Figure<'_>> {
             cpu,
         );
     }
+    for partition in &report.partitions {
+        let cpu = share(partition.cpu);
+        add(Kind::Partition, &partition.name, none, none, None, cpu);
+    }
     figures
+}
+
+/// Unknown unless the trace shows something that the kernel counts this for.
+fn count(report: &Report, kind: Kind, name: &str, counted: Counted) -> Known<u64> {
+    let is_meant = |own: &str| kind == Kind::System || own == name;
+    let threads = report.budgets.iter().filter(|it| is_meant(&it.thread));
+    let partitions = report.partitions.iter().filter(|it| is_meant(&it.name));
+    let counts: Vec<_> = match counted {
+        Counted::Overruns => threads.map(|thread| thread.overruns).collect(),
+        Counted::Misses => threads.map(|thread| thread.misses).collect(),
+        Counted::Faults => partitions.map(|partition| partition.faults).collect(),
+        Counted::Restarts => partitions.map(|partition| partition.restarts).collect(),
+        Counted::Denials => partitions.map(|partition| partition.denials).collect(),
+    };
+    counts.into_iter().flatten().reduce(u64::saturating_add)
 }
 
 fn at(summary: &Summary, rank: Rank) -> Known<u64> {

@@ -9,6 +9,7 @@ pub mod elf;
 pub mod export;
 pub mod figure;
 pub mod histogram;
+pub mod incident;
 pub mod input;
 pub mod lint;
 pub mod listing;

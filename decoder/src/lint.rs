@@ -11,6 +11,7 @@ mod handlers;
 mod inversion;
 mod items;
 mod mutexes;
+mod protection;
 mod system;
 mod timing;
 
@@ -20,8 +21,8 @@ pub use catalogue::{Lint, UnknownLint};
 pub use finding::{Allowance, Evidence, Finding, Subject};
 
 use crate::model::{
-    BitsSet, BitsTaken, Ended, IrqIx, ItemIx, Known, Model, Notice, ObjectIx, ObjectUsed, Observer,
-    Site, Started, Step, Submitted, ThreadIx, Wait, Woke,
+    BitsSet, BitsTaken, Ended, Incident, IrqIx, ItemIx, Known, Model, Notice, ObjectIx, ObjectUsed,
+    Observer, Site, Started, Step, Submitted, ThreadIx, Wait, Woke,
 };
 use finding::Ledger;
 
@@ -46,6 +47,7 @@ pub struct Lints {
     inversion: inversion::Inversions,
     mutexes: mutexes::Mutexes,
     timing: timing::Timing,
+    incidents: protection::Incidents,
     system: system::System,
     next_sweep: u64,
 }
@@ -63,7 +65,7 @@ impl Lints {
         findings
     }
 
-    fn detectors(&mut self) -> [&mut dyn Detector; 8] {
+    fn detectors(&mut self) -> [&mut dyn Detector; 9] {
         [
             &mut self.bits,
             &mut self.bindings,
@@ -72,6 +74,7 @@ impl Lints {
             &mut self.inversion,
             &mut self.mutexes,
             &mut self.timing,
+            &mut self.incidents,
             &mut self.system,
         ]
     }
@@ -89,7 +92,10 @@ impl Lints {
         let work = (&mut self.handlers, &mut self.items);
         let threads = ((&mut self.bits, &mut self.bindings), &mut self.inversion);
         let time = (&mut self.mutexes, &mut self.timing);
-        ((work, threads), (time, &mut self.system))
+        (
+            (work, threads),
+            (time, (&mut self.incidents, &mut self.system)),
+        )
     }
 }
 
@@ -133,5 +139,7 @@ impl Observer for Lints {
         cancelled(item: ItemIx, found: CancelFound, site: Site);
         scheduled(item: ItemIx, replaced: bool, site: Site);
         expired(item: ItemIx, late: Known<u64>);
+        exited(thread: ThreadIx);
+        incident(incident: &Incident);
     }
 }

@@ -6,7 +6,9 @@ mod buffer;
 mod lines;
 mod texts;
 
-use emb_trace_format::{Event, LabelId, ObjectId, SetOutcome, SiteId, Value};
+use std::sync::LazyLock;
+
+use emb_trace_format::{Event, LabelId, ObjectId, Rights, SetOutcome, SiteId, Value, WakeResult};
 
 use crate::model::{Context, Known, Model, Notice, Step, Work, class_names};
 pub use buffer::Buffer;
@@ -39,6 +41,8 @@ pub enum Field<'a> {
     Bits(u32, ObjectId),
     /// A code address.
     Address(u32),
+    /// An address that a partition passed or touched, by the name of what lies there.
+    Variable(u32),
     /// A time. The field's name ends in `_ns`.
     Nanos(u64),
     /// A count.
@@ -60,7 +64,8 @@ pub enum Field<'a> {
 /// Every name that an event or a notice can have.
 pub fn names() -> Vec<&'static str> {
     let events = Event::KINDS.iter().map(|kind| kind.2);
-    let shorthand = |name: &&str| ["work_start_prompt", "work_end_idle"].contains(name);
+    let shorthand =
+        |name: &&str| ["work_start_prompt", "work_end_idle", "wake_stale"].contains(name);
     (events.filter(|name| !shorthand(name)).chain(NOTICES)).collect()
 }
 
@@ -70,6 +75,7 @@ pub fn name(event: &Event) -> &'static str {
     match event {
         Event::WorkStartPrompt { .. } => "work_start",
         Event::WorkEndIdle { .. } => "work_end",
+        Event::WakeStale { .. } => "wake",
         other => other.name(),
     }
 }
@@ -80,6 +86,7 @@ pub fn context(model: &Model, context: Context) -> Field<'static> {
     Field::Name(match context {
         Context::Unknown => return Field::Unknown,
         Context::Main => ObjectId::NONE,
+        Context::Kernel => return Field::Word("kernel"),
         Context::Thread(thread) => model[thread].id,
         Context::Item(item) | Context::Timer(item) => model[item].id,
         Context::Interrupt(irq) => model[irq].id,
@@ -146,6 +153,24 @@ pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Fie
             each("address", Field::Address(address));
             each("site", site_field(site));
         }
+        Event::BudgetOverrun { .. }
+        | Event::BudgetReplenish { .. }
+        | Event::DeadlineMiss { .. }
+        | Event::ShareThrottle { .. }
+        | Event::ShareRelease { .. }
+        | Event::ThreadThrottle { .. }
+        | Event::CriticalOverrun { .. }
+        | Event::PartitionThread { .. }
+        | Event::PartitionFault { .. }
+        | Event::PartitionStop { .. }
+        | Event::PartitionRestart { .. }
+        | Event::ObjectReset { .. }
+        | Event::Denial { .. }
+        | Event::WakeStale { .. } => {
+            for (key, field) in protection_fields(model, step) {
+                each(key, field);
+            }
+        }
         event => {
             let mut of = None;
             event.visit(
@@ -161,6 +186,51 @@ pub fn fields(model: &Model, step: &Step, mut each: impl FnMut(&'static str, Fie
                 each("type", Field::Word(of.name()));
             }
         }
+    }
+}
+
+/// These events are rare, so they share one copy of the code that writes a field.
+#[cold]
+#[inline(never)]
+fn protection_fields(model: &Model, step: &Step) -> Vec<(&'static str, Field<'static>)> {
+    let mut fields = Vec::new();
+    let mut add = |key, value| {
+        let key = match key {
+            "consumed" => "consumed_ns",
+            "capacity" => "capacity_ns",
+            "refill_in" => "refill_in_ns",
+            "left" => "left_ns",
+            "used" => "used_ns",
+            "allowed" => "allowed_ns",
+            other => public_key(other),
+        };
+        let field = match (key, value) {
+            ("pc", Value::Number(pc)) => Field::Address(pc),
+            ("handle" | "address", Value::Number(0)) => Field::Absent,
+            ("handle" | "address", Value::Number(address)) => Field::Variable(address),
+            ("consumed_ns", Value::Nanos(ns)) if ns.0 == 0 => Field::Absent,
+            (_, Value::Rights(rights)) => rights_field(rights),
+            _ => stored_field(model, step, value),
+        };
+        fields.push((key, field));
+    };
+    step.event.visit(&mut add as &mut dyn FnMut(_, _));
+    match step.event {
+        Event::ObjectReset { level, .. } => fields.push(("type", Field::Word(level.of.name()))),
+        Event::WakeStale { .. } => fields.push(("result", Field::Word(WakeResult::Stale.name()))),
+        _ => {}
+    }
+    fields
+}
+
+fn rights_field(rights: Rights) -> Field<'static> {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let sets = (0..=Rights::ALL.bits()).map(Rights::from_bits);
+        sets.map(|rights| rights.to_string()).collect()
+    });
+    match rights {
+        Rights::NONE => Field::Absent,
+        _ => Field::Word(&NAMES[rights.bits() as usize]),
     }
 }
 

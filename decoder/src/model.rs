@@ -4,10 +4,13 @@
 //! Every time is in nanoseconds, and a point in time counts from that boot.
 
 mod bits;
+mod budgets;
 mod caveats;
 mod entities;
 mod events;
 mod observer;
+mod partitions;
+mod protection;
 mod queue;
 mod restate;
 mod status;
@@ -25,9 +28,12 @@ pub use caveats::class_names;
 pub use entities::*;
 pub(crate) use events::{Cursor, Pause};
 pub use observer::*;
+pub use protection::*;
 pub use queue::{Maxima, Queue, Running, Submission};
 pub use status::{Boot, Clock, ClockFault, Health, Moment};
-pub use table::{Interner, IrqIx, ItemIx, Ix, ObjectIx, Per, Table, ThreadIx};
+pub use table::{
+    Interner, IrqIx, ItemIx, Ix, ObjectIx, PartitionIx, Per, ShareIx, Table, ThreadIx,
+};
 
 use crate::symbols::{Function, NoSymbols, SourceLine, SymbolTable, Symbols, printable};
 
@@ -41,6 +47,8 @@ pub struct Model {
     items: Table<ItemIx, Item>,
     objects: Table<ObjectIx, Object>,
     irqs: Table<IrqIx, Irq>,
+    partitions: Table<PartitionIx, Partition>,
+    shares: Table<ShareIx, Share>,
 
     pub(crate) boot: Boot,
     pub(crate) health: Health,
@@ -61,11 +69,14 @@ pub struct Model {
     callback: Option<(ItemIx, Context)>,
     scheduler_locked: Known<bool>,
     fault: Option<Fault>,
+    restrained: Vec<ThreadIx>,
 
     /// Nothing has been missed since boot, so whatever is named for the first time is untouched.
     since_boot: bool,
     /// Every thread, binding and armed timer has been named since the last gap.
     complete: bool,
+    /// How many events had been seen at the last gap.
+    events_at_gap: u64,
     round: restate::Round,
     /// The last operation on an object, which a binding's signal may follow.
     last_use: Option<(ObjectIx, Site)>,
@@ -141,6 +152,8 @@ entity_access! {
     items[ItemIx]: Item, item_ix, new_item;
     objects[ObjectIx]: Object, object_ix, new_object;
     irqs[IrqIx]: Irq, irq_ix, new_irq;
+    partitions[PartitionIx]: Partition, partition_ix, new_partition;
+    shares[ShareIx]: Share, share_ix, new_share;
 }
 
 impl Model {
@@ -150,6 +163,8 @@ impl Model {
             items: Table::default(),
             objects: Table::default(),
             irqs: Table::default(),
+            partitions: Table::default(),
+            shares: Table::default(),
             boot: Boot::default(),
             health: Health::default(),
             count: 0,
@@ -164,8 +179,10 @@ impl Model {
             callback: None,
             scheduler_locked: None,
             fault: None,
+            restrained: Vec::new(),
             since_boot: false,
             complete: false,
+            events_at_gap: 0,
             round: restate::Round::default(),
             last_use: None,
             last_expiry: None,
@@ -305,6 +322,7 @@ impl Model {
         Some(match context {
             Context::Unknown => return None,
             Context::Main => "main",
+            Context::Kernel => "kernel",
             Context::Thread(thread) => &self[thread].name,
             Context::Item(item) | Context::Timer(item) => &self[item].name,
             Context::Interrupt(irq) => &self[irq].name,
@@ -388,6 +406,7 @@ impl Model {
             name: self.label(id),
             ..Thread::default()
         };
+        thread.protection.begin_boot(self.since_boot);
         if self.since_boot {
             thread.power_up(self.boot.classes);
         }

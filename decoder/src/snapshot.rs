@@ -6,6 +6,7 @@
 mod flight;
 mod layout;
 mod pages;
+mod protection;
 mod restate;
 mod stack;
 mod walk;
@@ -21,6 +22,7 @@ use crate::memory::{Memory, MemoryError};
 pub use flight::{events_before, flight_recorder, order_stretches};
 pub use layout::Layout;
 pub use pages::Pages;
+pub use protection::{Account, Budget, Partition, PartitionFault, Share};
 pub use stack::SavedContext;
 
 /// A list is followed for at most this many nodes, which no microcontroller's RAM can hold.
@@ -104,6 +106,8 @@ pub struct Snapshot {
     pub timers: Vec<Timer>,
     /// Every object that is owned, or was ever bound or waited on.
     pub objects: Vec<Object>,
+    /// Every partition but the kernel.
+    pub partitions: Vec<Partition>,
 }
 
 /// Where the trace stood when a snapshot was taken.
@@ -151,6 +155,10 @@ pub struct Thread {
     pub stack_pointer: u64,
     /// The mutexes that it owns.
     pub owned: Vec<ObjectId>,
+    /// Absent if it is the kernel's.
+    pub partition: Option<ObjectId>,
+    /// Absent where the kernel keeps no budgets.
+    pub account: Option<Account>,
 }
 
 /// What a blocked thread waits for.

@@ -2,6 +2,7 @@
 //!
 //! They cover the verified events only. [`Stats::report`] adds names, and marks what was not recorded.
 
+mod protection;
 mod report;
 mod text;
 
@@ -9,9 +10,11 @@ use emb_trace_format::{CancelFound, Classes, SubmitResult, WakeResult};
 
 use crate::histogram::Histogram;
 use crate::model::{
-    Context, Ended, IrqIx, ItemIx, Known, Maxima, Model, Notice, ObjectIx, ObjectUsed, Observer,
-    Operation, Per, Site, Started, Step, Submitted, Switched, ThreadIx, Wait, Woke,
+    Context, Ended, Incident, IrqIx, ItemIx, Known, Maxima, Model, Notice, ObjectIx, ObjectUsed,
+    Observer, Operation, Per, Site, Started, Step, Submitted, Switched, ThreadIx, Wait, Woke,
 };
+use protection::ProtectionStats;
+pub use protection::{BudgetReport, DeniedReport, PartitionReport, ShareReport};
 pub use report::*;
 
 /// See the [module](self). It may start at any point of a trace.
@@ -35,6 +38,7 @@ pub struct Stats {
     worst_overflow: u64,
     /// How many events each context has raised, by [`slot`].
     raised: Vec<u64>,
+    protection: ProtectionStats,
 }
 
 /// What queues and items have in common.
@@ -193,6 +197,9 @@ impl Observer for Stats {
         if !model.records(Classes::ALL) {
             self.count_muted(model, ns);
         }
+        if !model.restrained().is_empty() {
+            self.protection.advance(model, ns);
+        }
         if let Context::Item(item) | Context::Timer(item) = model.context() {
             self.items.at(item).cpu += ns;
         }
@@ -320,6 +327,10 @@ impl Observer for Stats {
             latency: now.latency.max(before.latency),
             ..std::cmp::max_by_key(before, now, |maxima| maxima.duration)
         });
+    }
+
+    fn incident(&mut self, _: &Model, incident: &Incident) {
+        self.protection.count(incident);
     }
 
     fn cancelled(&mut self, _: &Model, item: ItemIx, found: CancelFound, _: Site) {

@@ -144,6 +144,16 @@ pub trait Symbols: Send + Sync {
         None
     }
 
+    /// The function that holds an instruction, with the line of that instruction.
+    fn instruction(&self, _address: u32) -> Option<Function> {
+        None
+    }
+
+    /// The static at an address, down to the kernel object in it.
+    fn variable(&self, _address: u32) -> Option<String> {
+        None
+    }
+
     /// The call site with this site id.
     fn site(&self, _id: u32) -> Option<SourceLine> {
         None
@@ -164,6 +174,15 @@ pub trait Symbols: Send + Sync {
         None
     }
 
+    /// What to show for an address that a partition passed: its name, or else the number.
+    fn variable_label(&self, address: u32) -> String {
+        let name = self.variable(address);
+        name.map_or_else(
+            || format!("{address:#010x}"),
+            |name| printable(&name).into(),
+        )
+    }
+
     /// What to show for an object or exception: its name, or else its number.
     fn label(&self, id: u32) -> String {
         if id >= emb_trace_format::ObjectId::FIRST_OBJECT {
@@ -171,6 +190,12 @@ pub trait Symbols: Send + Sync {
         }
         self.interrupt(id).unwrap_or_else(|| exception_label(id))
     }
+}
+
+/// Whether what happens in this exception is the kernel's own doing: the switch, and the faults
+/// from which it saves the rest of the firmware.
+pub fn is_kernels(exception: u32) -> bool {
+    matches!(exception, 3..=7 | 14)
 }
 
 /// The architecture's name for an exception number, for use where the firmware's is unknown.
@@ -239,6 +264,12 @@ pub struct SymbolTable {
     pub handlers: BTreeMap<u32, Function>,
     /// By code address.
     pub functions: BTreeMap<u64, Function>,
+    /// By the address of the instruction.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub instructions: BTreeMap<u32, Function>,
+    /// By address.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<u32, String>,
     /// By site id.
     pub sites: BTreeMap<u32, SourceLine>,
     /// By label id.
@@ -255,6 +286,8 @@ impl SymbolTable {
         self.interrupts.extend(more.interrupts);
         self.handlers.extend(more.handlers);
         self.functions.extend(more.functions);
+        self.instructions.extend(more.instructions);
+        self.variables.extend(more.variables);
         self.sites.extend(more.sites);
         self.labels.extend(more.labels);
         self.bits.extend(more.bits);
@@ -280,6 +313,14 @@ impl Symbols for SymbolTable {
 
     fn function(&self, address: u64) -> Option<Function> {
         self.functions.get(&address).cloned()
+    }
+
+    fn instruction(&self, address: u32) -> Option<Function> {
+        self.instructions.get(&address).cloned()
+    }
+
+    fn variable(&self, address: u32) -> Option<String> {
+        self.variables.get(&address).cloned()
     }
 
     fn site(&self, id: u32) -> Option<SourceLine> {

@@ -29,6 +29,11 @@ impl TextTable {
         self.rows.push(cells.into_iter().collect());
     }
 
+    /// The headings, and then each row.
+    pub fn rows(&self) -> impl Iterator<Item = &[String]> {
+        self.rows.iter().map(Vec::as_slice)
+    }
+
     /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
         self.rows.len() == 1

@@ -345,6 +345,15 @@ impl Observer for Why {
         }
     }
 
+    fn exited(&mut self, model: &Model, thread: ThreadIx) {
+        self.tape.reassess(model, thread);
+        self.chains.moved_on(thread);
+    }
+
+    fn restrained(&mut self, model: &Model, thread: ThreadIx, since: u64) {
+        self.tape.restrained(model, thread, since);
+    }
+
     #[inline(always)]
     fn interrupt_entered(&mut self, model: &Model, irq: IrqIx) {
         self.chains.entered(model, irq);

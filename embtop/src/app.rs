@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use crossterm::event::Event;
 use emb_decoder::lint::{Lint, Subject};
-use emb_decoder::model::{Context, IrqIx, ItemIx, Moment, ThreadIx};
+use emb_decoder::model::{Context, IrqIx, ItemIx, Moment, PartitionIx, ShareIx, ThreadIx};
 use emb_decoder::units::parse_ns;
 use ratatui::layout::{Position, Rect};
 
@@ -17,13 +17,14 @@ use crate::save::Clip;
 use crate::state::{Evidence, Start, State, Window};
 use crate::view::{Events, Look, Timeline};
 
-pub const TABS: [(&str, Page); 6] = [
+pub const TABS: [(&str, Page); 7] = [
     ("Queues", Page::Queues),
     ("Bits", Page::Bits),
     ("Threads", Page::Threads),
     ("Timeline", Page::Timeline),
     ("Events", Page::Events),
     ("Findings", Page::Findings),
+    ("Protection", Page::Protection),
 ];
 const WHEEL_ROWS: isize = 3;
 
@@ -38,6 +39,7 @@ pub enum Page {
     Timeline,
     Events,
     Findings,
+    Protection,
 }
 
 /// What a row stands for.
@@ -46,6 +48,8 @@ pub enum Link {
     Page(Page),
     Thread(ThreadIx),
     Interrupt(IrqIx),
+    Partition(PartitionIx),
+    Share(ShareIx),
     Start(Start),
     /// A change to a bit of this thread, by its number.
     Change(ThreadIx, Moment, u64),
@@ -159,6 +163,13 @@ impl App {
         self.path[self.path.len() - 1]
     }
 
+    /// The last tab shows only for firmware that has something for it.
+    pub(crate) fn tabs(&self, state: &State) -> &'static [(&'static str, Page)] {
+        let model = state.model();
+        let all = model.has_partitions() || model.has_budgets() || self.path[0] == Page::Protection;
+        &TABS[..TABS.len() - usize::from(!all)]
+    }
+
     /// After a seek backwards, what was on screen may not have appeared yet.
     pub(crate) fn forget_if_rewound(&mut self, state: &State) {
         if std::mem::replace(&mut self.rewinds, state.rewinds()) != self.rewinds {
@@ -183,7 +194,7 @@ impl App {
             }
             Action::NextTab(step) => {
                 let tab = TABS.iter().position(|tab| tab.1 == self.path[0])? as isize;
-                let next = (tab + step).rem_euclid(TABS.len() as isize);
+                let next = (tab + step).rem_euclid(self.tabs(live).len() as isize);
                 return self.act(Action::Tab(next as usize), live);
             }
             Action::Click(position) => return self.click(position, live),
@@ -342,7 +353,9 @@ impl App {
         match link {
             Link::Page(page) => self.enter(page),
             Link::Thread(thread) if model[thread].is_queue() => self.enter(Page::Queue(thread)),
-            Link::Thread(_) | Link::Interrupt(_) => self.list_events(Some(link), state),
+            Link::Thread(_) | Link::Interrupt(_) | Link::Partition(_) | Link::Share(_) => {
+                self.list_events(Some(link), state)
+            }
             Link::Start(start) => self.show(Evidence::of_start(model, start), state),
             Link::Change(thread, at, _) => {
                 self.show(Evidence::at(at, Context::Thread(thread)), state)
@@ -354,6 +367,7 @@ impl App {
                     (Some(evidence), _) if state.excerpt_with(&evidence).is_some() => {
                         self.show(evidence, state)
                     }
+                    (_, Subject::Partition(_)) => self.enter(Page::Protection),
                     (_, Subject::Bit(thread, bit)) => self.enter(Page::Bit(thread, bit)),
                     (_, Subject::Code(Context::Item(item)))
                         if let Some(queue) = model[item].queue =>
@@ -378,6 +392,8 @@ impl App {
                 | Link::Change(thread, ..),
             ) => &model[thread].name,
             Some(Link::Interrupt(irq)) => &model[irq].name,
+            Some(Link::Partition(partition)) => &model[partition].name,
+            Some(Link::Share(share)) => &model[share].name,
             _ => "",
         };
         self.events.go_to(None);

@@ -96,7 +96,7 @@ fn key_action(key: &KeyEvent, typing: bool) -> Option<Action> {
         KeyCode::Home | KeyCode::Char('g') => Action::First,
         KeyCode::End | KeyCode::Char('G') => Action::Last,
         KeyCode::F(1) | KeyCode::Char('?') => Action::Help,
-        KeyCode::Char(digit @ '1'..='6') => Action::Tab(digit as usize - '1' as usize),
+        KeyCode::Char(digit @ '1'..='7') => Action::Tab(digit as usize - '1' as usize),
         KeyCode::Char(character) => match character {
             'q' => Action::Quit,
             ' ' | 'p' => Action::Pause,

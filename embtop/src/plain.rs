@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use emb_decoder::crash::{Crash, read_record};
 use emb_decoder::elf::Elf;
-use emb_decoder::model::{Model, Notice, Observer};
+use emb_decoder::incident::announce;
+use emb_decoder::model::{Incident, Model, Notice, Observer};
 use emb_decoder::symbols::printable;
 use emb_link::{Condition, Remote};
 use emb_trace_format::crash::Record;
@@ -28,6 +29,12 @@ const RECORD_POLL: Duration = Duration::from_millis(20);
 pub struct Transcript(String);
 
 impl Observer for Transcript {
+    fn incident(&mut self, model: &Model, incident: &Incident) {
+        if let Some(text) = announce(model, incident) {
+            self.0 += &format!("{:>11} -- {text}\n", timestamp(model.now()));
+        }
+    }
+
     fn notice(&mut self, model: &Model, notice: &Notice<'_>) {
         let (time, text) = match *notice {
             Notice::Log { time, log } => {

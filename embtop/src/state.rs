@@ -31,7 +31,7 @@ pub use pulse::Pulse;
 pub use worst::Start;
 
 use crate::save::Clip;
-use faults::LastFault;
+use faults::{LastFault, PartitionFaults};
 use tape::Tape;
 use worst::Worst;
 
@@ -118,6 +118,7 @@ pub struct State {
     analyses: Analyses,
     recent_until: u64,
     last_fault: LastFault,
+    partition_faults: PartitionFaults,
     pulse: Pulse,
     bit_log: BitLog,
     history: History,
@@ -141,6 +142,7 @@ impl State {
             analyses: Analyses::new(),
             recent_until: RECENT_NS,
             last_fault: LastFault::default(),
+            partition_faults: PartitionFaults::default(),
             pulse: Pulse::default(),
             bit_log: BitLog::default(),
             history: History::default(),
@@ -194,7 +196,10 @@ impl State {
         );
         (
             &mut self.session,
-            ((analyses, records), (&mut self.last_fault, extra)),
+            (
+                (analyses, records),
+                ((&mut self.last_fault, &mut self.partition_faults), extra),
+            ),
         )
     }
 
@@ -251,6 +256,11 @@ impl State {
     /// The boot that the last fault ended, and a sentence about it.
     pub(crate) fn last_fault(&self) -> Option<&(u64, String)> {
         self.last_fault.0.as_ref()
+    }
+
+    /// How many times partitions have faulted in the trace, and a sentence about the last.
+    pub(crate) fn partition_faults(&self) -> (u64, &str) {
+        (self.partition_faults.0, &self.partition_faults.1)
     }
 
     /// Why there is no trace at all, if there is none.

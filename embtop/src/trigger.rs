@@ -29,6 +29,8 @@ pub struct Trigger {
     saved: BTreeMap<String, u64>,
     /// The latest boot whose fault has been saved.
     faulted: u64,
+    /// How many faults of partitions there had been when one was last saved.
+    contained: u64,
     captures: usize,
 }
 
@@ -44,6 +46,7 @@ impl Trigger {
             judged: 0,
             saved: BTreeMap::new(),
             faulted: 0,
+            contained: 0,
             captures: 0,
         }
     }
@@ -82,6 +85,7 @@ impl Trigger {
         let locked = state.lock();
         let Some((reason, cause)) = self
             .fault(&locked)
+            .or_else(|| self.partition_fault(&locked))
             .or_else(|| self.breach(&locked, thorough))
         else {
             return;
@@ -108,6 +112,15 @@ impl Trigger {
             .filter(|(boot, _)| *boot > self.faulted)?;
         self.faulted = *boot;
         Some(("fault", text.clone()))
+    }
+
+    /// A partition that faults again and again is saved ever more rarely, so others get their turn.
+    fn partition_fault(&mut self, state: &State) -> Option<(&'static str, String)> {
+        let (count, text) = state.partition_faults();
+        (count > 2 * self.contained).then(|| {
+            self.contained = count;
+            ("partition-fault", text.into())
+        })
     }
 
     fn breach(&mut self, state: &State, thorough: bool) -> Option<(&'static str, String)> {

@@ -9,6 +9,7 @@ mod item;
 mod lanes;
 mod listing;
 mod look;
+mod protection;
 mod queue;
 mod queues;
 mod row;
@@ -124,7 +125,7 @@ impl App {
             state,
             is_partial: match page {
                 Page::Bits | Page::Bit(..) => state.is_partial(Window::AllTime, Classes::NOTIFY),
-                Page::Threads => state.is_partial(self.window, Classes::THREAD),
+                Page::Threads | Page::Protection => state.is_partial(self.window, Classes::THREAD),
                 _ => state.is_partial(self.window, Classes::WORK),
             },
             window: self.window,
@@ -143,6 +144,7 @@ impl App {
             (_, Page::Threads) => threads::draw(&mut canvas, body, cursor),
             (_, Page::Timeline) => self.timeline.draw(&mut canvas, body),
             (_, Page::Events) => self.events.draw(&mut canvas, body),
+            (_, Page::Protection) => protection::draw(&mut canvas, body, cursor),
             (_, Page::Findings) => findings::draw(&mut canvas, body, cursor),
         }
         self.look.apply(buffer);

@@ -43,6 +43,7 @@ struct Bit {
 #[derive(Serialize)]
 struct Setter {
     context: String,
+    partition: Option<String>,
     via: Option<String>,
     site: Option<String>,
 }
@@ -73,10 +74,14 @@ fn thread_bits(look: &Inspection<'_>, thread: &Thread) -> ThreadBits {
             .setters
             .iter()
             .find(|setter| setter.bit == bit)
-            .map(|setter| Setter {
-                context: look.name(setter.context),
-                via: setter.via.map(|id| look.name(id)),
-                site: look.elf.site(setter.site.0).map(|site| site.to_string()),
+            .map(|setter| {
+                let (context, partition) = look.setter(setter.context);
+                Setter {
+                    context,
+                    partition,
+                    via: setter.via.map(|id| look.name(id)),
+                    site: look.elf.site(setter.site.0).map(|site| site.to_string()),
+                }
             }),
     };
     ThreadBits {
@@ -104,7 +109,14 @@ impl Bit {
             .collect();
         let mut details = Vec::new();
         match &self.setter {
-            Some(Setter { context, via, site }) => {
+            Some(Setter {
+                context,
+                partition,
+                via,
+                site,
+            }) => {
+                let partition = partition.as_ref().map(|name| format!(" in {name}"));
+                let context = format!("{context}{}", partition.unwrap_or_default());
                 let via = via
                     .as_ref()
                     .map(|via| format!(" via {via}"))

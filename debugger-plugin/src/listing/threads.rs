@@ -28,8 +28,10 @@ struct ThreadRow {
     name: String,
     address: u64,
     role: &'static str,
+    partition: Option<String>,
     state: &'static str,
     current: bool,
+    throttled: bool,
     priority: u32,
     base_priority: u32,
     wait: Option<WaitRow>,
@@ -105,6 +107,8 @@ fn row(look: &mut Inspection<'_>, thread: &Thread, backtrace: bool) -> ThreadRow
         name: look.name(thread.id),
         address: look.address(thread.id),
         role: thread.role.name(),
+        partition: (!look.snapshot.partitions.is_empty()).then(|| look.partition_name(thread)),
+        throttled: thread.account.is_some_and(|account| account.throttled),
         state: look.state(thread),
         current: thread.id == look.snapshot.current,
         priority: thread.priority,
@@ -158,6 +162,8 @@ impl ThreadRow {
             (now, _) => now.to_string(),
         };
         let details = [
+            self.partition.as_ref().map(|name| format!("in {name}")),
+            self.throttled.then(|| "throttled".into()),
             self.running_item
                 .as_ref()
                 .map(|item| format!("runs {item}")),

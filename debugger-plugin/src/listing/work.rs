@@ -201,17 +201,18 @@ pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
         .filter(|object| object.is_work_item())
         .map(|object| object.address);
     // An idle item on the heap is in no list and has no name, but has a handler in the firmware.
-    let given = parse_address(wanted).filter(|&address| {
+    let given = parse_address(wanted).map(|address| look.elf.kept_address(address));
+    let given = given.filter(|&address| {
         let item = snapshot.read_item(&mut look.memory, layout, layout.id(address));
         address % 8 == 0 && item.is_some_and(|item| look.elf.starts_function(item.handler))
     });
     let addresses: BTreeSet<u64> = listed.chain(declared).chain(given).collect();
     let candidates = addresses
         .into_iter()
-        .map(|address| (look.name(layout.id(address)), address, address));
-    let address = choose(wanted, "work item", candidates.collect())?;
+        .map(|address| layout.id(address))
+        .map(|id| (look.name(id), look.address(id), id));
+    let id = choose(wanted, "work item", candidates.collect())?;
 
-    let id = layout.id(address);
     let item = (snapshot.read_item(&mut look.memory, layout, id))
         .with_context(|| format!("{} is overwritten, or missing from the dump", look.name(id)))?;
     let timer = snapshot.timers.iter().find(|timer| timer.item.id == id);

@@ -66,6 +66,9 @@ fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThrea
     for thread in &started {
         let in_core = thread.id == look.snapshot.current && exception.is_none();
         let mut detail = format!("priority {}, ", thread.priority);
+        if thread.partition.is_some() {
+            detail += &format!("in {}, ", look.partition_name(thread));
+        }
         detail += &match (thread.wait, look.state(thread)) {
             (Some(wait), "blocked") => format!("waits {}", look.describe_wait(thread.id, &wait)),
             (_, "running" | "ready") if thread.id == look.snapshot.current && !in_core => {

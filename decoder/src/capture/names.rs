@@ -15,6 +15,8 @@ enum Need {
     Site,
     Label,
     Function,
+    Instruction,
+    Variable,
 }
 
 #[derive(Default)]
@@ -32,8 +34,11 @@ impl Names {
             self.need(Need::Name, record.exception.unwrap_or(0));
             if let Some(event) = record.event() {
                 event.visit(|field, value| self.of_field(field, value, verified));
-                if let Event::Fault { address, .. } = event {
-                    self.need(Need::Function, address);
+                match event {
+                    Event::Fault { address, .. } => self.need(Need::Function, address),
+                    Event::PartitionFault { pc, address, .. } => self.of_fault(pc, address),
+                    Event::Denial { handle, .. } => self.need(Need::Variable, handle),
+                    _ => {}
                 }
             } else if let Some(state) = record.state() {
                 self.of_state(&state);
@@ -51,11 +56,19 @@ impl Names {
 
     fn of_state(&mut self, state: &State) {
         state.visit(|field, value| self.of_field(field, value, false));
+        if let State::Partition { pc, address, .. } = *state {
+            self.of_fault(pc, address);
+        }
         if let State::UntracedInterrupts { first, mask } = *state {
             for bit in crate::model::bit_numbers(mask) {
                 self.need(Need::Name, first.saturating_add(bit));
             }
         }
+    }
+
+    fn of_fault(&mut self, pc: u32, address: u32) {
+        self.need(Need::Instruction, pc);
+        self.need(Need::Variable, address);
     }
 
     fn of_field(&mut self, field: &str, value: Value, verified: bool) {
@@ -96,6 +109,12 @@ impl Names {
                 Need::Function => {
                     let address = u64::from(id);
                     (table.functions).extend(symbols.function(address).map(|f| (address, f)));
+                }
+                Need::Instruction => {
+                    (table.instructions).extend(symbols.instruction(id).map(|f| (id, f)));
+                }
+                Need::Variable => {
+                    (table.variables).extend(symbols.variable(id).map(|name| (id, name)));
                 }
                 Need::Bits => {
                     for bit in 0..u32::BITS as u8 {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Budget;
-use crate::figure::{Metric, Rank};
+use crate::figure::{Counted, Metric, Rank};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -29,9 +29,24 @@ pub struct BudgetArgs {
     /// The most items pending on any queue, or on one
     #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Length))]
     max_length: Vec<Budget>,
-    /// The greatest CPU share of the firmware, or of one queue, item, thread or interrupt
+    /// The greatest CPU share of the firmware, or of one queue, item, thread, interrupt or partition
     #[arg(long, value_name = "[NAME=]PERCENT", value_parser = budget(Metric::Cpu))]
     max_cpu: Vec<Budget>,
+    /// The most budget overruns since boot in the firmware, or of one thread or queue
+    #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Count(Counted::Overruns)))]
+    max_overruns: Vec<Budget>,
+    /// The most missed deadlines since boot in the firmware, or of one thread or queue
+    #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Count(Counted::Misses)))]
+    max_misses: Vec<Budget>,
+    /// The most faults since boot of all partitions, or of one
+    #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Count(Counted::Faults)))]
+    max_faults: Vec<Budget>,
+    /// The most restarts since boot of all partitions, or of one
+    #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Count(Counted::Restarts)))]
+    max_restarts: Vec<Budget>,
+    /// The most refused system calls since boot of all partitions, or of one
+    #[arg(long, value_name = "[NAME=]COUNT", value_parser = budget(Metric::Count(Counted::Denials)))]
+    max_denials: Vec<Budget>,
 }
 
 impl BudgetArgs {
@@ -42,15 +57,18 @@ impl BudgetArgs {
             let cannot = || format!("cannot use the budget file {}", path.display());
             budgets = read_budgets(path).with_context(cannot)?;
         }
-        let Self {
-            max_latency,
-            p99_latency,
-            max_duration,
-            max_length,
-            max_cpu,
-            ..
-        } = self;
-        let options = [max_latency, p99_latency, max_duration, max_length, max_cpu];
+        let options = [
+            &self.max_latency,
+            &self.p99_latency,
+            &self.max_duration,
+            &self.max_length,
+            &self.max_cpu,
+            &self.max_overruns,
+            &self.max_misses,
+            &self.max_faults,
+            &self.max_restarts,
+            &self.max_denials,
+        ];
         budgets.extend(options.into_iter().flatten().cloned());
         Ok(budgets)
     }

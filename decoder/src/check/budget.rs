@@ -11,7 +11,13 @@ use crate::units::parse_ns;
 
 /// The version of the budget file that this release reads.
 const VERSION: &str = "1";
-const KINDS: [Kind; 4] = [Kind::Queue, Kind::Item, Kind::Thread, Kind::Interrupt];
+const KINDS: [Kind; 5] = [
+    Kind::Queue,
+    Kind::Item,
+    Kind::Thread,
+    Kind::Interrupt,
+    Kind::Partition,
+];
 /// As a name, this stands for everything of a kind.
 const EVERY: &str = "*";
 
@@ -48,7 +54,7 @@ pub enum BudgetError {
 }
 
 impl Budget {
-    /// Reads an option's value: `LIMIT` for every queue (for CPU, the whole firmware), or `NAME=LIMIT`.
+    /// Reads an option's value: `LIMIT` for every queue (for CPU and counts, the whole firmware), or `NAME=LIMIT`.
     pub fn from_option(metric: Metric, text: &str) -> Result<Self, String> {
         Ok(match text.rsplit_once('=') {
             None => Self::overall(metric, parse_limit(metric, text)?),
@@ -108,7 +114,7 @@ impl Budget {
     }
 
     fn overall(metric: Metric, limit: u64) -> Self {
-        let kind = if metric == Metric::Cpu {
+        let kind = if Kind::System.has(metric) {
             Kind::System
         } else {
             Kind::Queue
@@ -154,6 +160,8 @@ fn parse_limit(metric: Metric, text: &str) -> Result<u64, String> {
         Metric::Latency(_) | Metric::Duration(_) => parse_ns(text),
         Metric::Length => (text.trim().parse())
             .map_err(|_| format!("{text:?} is not a length; write a whole number of items")),
+        Metric::Count(_) => (text.trim().parse())
+            .map_err(|_| format!("{text:?} is not a count; write a whole number, such as 0")),
         Metric::Cpu => match parse_percent(text)? {
             // 0.5 may be meant as a half.
             percent if percent <= 1.0 && !text.contains('%') => Err(format!(
@@ -259,7 +267,7 @@ impl File<'_> {
                     kind.name()
                 ),
                 None => format!(
-                    "{key:?} is neither a budget ({names}) nor a table of queue, item, thread or interrupt"
+                    "{key:?} is neither a budget ({names}) nor a table of queue, item, thread, interrupt or partition"
                 ),
             };
             return Err(self.error(value, message));

@@ -3,7 +3,8 @@
 use super::Budget;
 use crate::figure::{Kind, Metric, Rank};
 use crate::model::{
-    Ended, IrqIx, ItemIx, Ix, Known, Model, Observer, Per, Started, Submitted, Switched, ThreadIx,
+    Ended, Incident, IrqIx, ItemIx, Ix, Known, Model, Observer, Per, Started, Submitted, Switched,
+    ThreadIx,
 };
 
 /// Counts the samples that exceed a budget on a maximum. Percentiles and CPU shares never trip it.
@@ -54,7 +55,7 @@ impl Tripwire {
         }
     }
 
-    /// How many samples have exceeded one.
+    /// How many samples have exceeded one, or have added to a count that is limited.
     pub fn breaches(&self) -> u64 {
         self.breaches
     }
@@ -85,6 +86,12 @@ impl Tripwire {
 }
 
 impl Observer for Tripwire {
+    /// Whether the count is over its limit is left to the judging that this sets off.
+    fn incident(&mut self, _: &Model, _: &Incident) {
+        let counts = |budget: &Budget| matches!(budget.metric, Metric::Count(_));
+        self.breaches += u64::from(self.budgets.iter().any(counts));
+    }
+
     fn switched(&mut self, model: &Model, &Switched { to, waited, .. }: &Switched) {
         if waited.is_some() && !model[to].is_queue() {
             let limits = limits(

@@ -54,6 +54,10 @@ impl Backtrace {
 
     /// The innermost line that belongs to the application, and not to the kernel or the runtime.
     pub fn application_line(&self) -> Option<&SourceLine> {
+        self.application_frame()?.source.as_ref()
+    }
+
+    pub(super) fn application_frame(&self) -> Option<&Frame> {
         const RUNTIME: [&str; 8] = [
             "emb::",
             "emb_trace_format::",
@@ -75,7 +79,7 @@ impl Backtrace {
                     .as_deref()
                     .is_some_and(|function| !is_runtime(function))
             })
-            .find_map(|frame| frame.source.as_ref())
+            .find(|frame| frame.source.is_some())
     }
 
     /// Drops the calls that a panic made, leaving the one that raised it first. False if there is none.

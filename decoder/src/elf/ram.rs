@@ -12,7 +12,7 @@ use crate::memory::Memory;
 /// A kernel object that is a static, or part of one.
 #[derive(Clone, Debug)]
 pub struct Declared {
-    /// Where it lies.
+    /// Where the kernel keeps it.
     pub address: u64,
     /// Its type, the type of its first field, and so on.
     types: Vec<String>,
@@ -54,6 +54,13 @@ impl Elf {
         })
     }
 
+    /// The extent of the loaded section that holds `address`.
+    pub fn section_at(&self, address: u64) -> Option<Range<u64>> {
+        let file = self.file();
+        let loaded = file.sections().filter(|section| section.address() != 0);
+        { loaded.map(|it| it.address()..it.address() + it.size()) }.find(|it| it.contains(&address))
+    }
+
     /// Reads code or constants. `None` for RAM, of which the ELF has only the initial values.
     pub fn read_flash(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
         let end = address.checked_add(bytes.len() as u64)?;
@@ -82,7 +89,7 @@ impl Elf {
                     .into_iter()
                     .flatten()
                     .map(|(offset, types)| Declared {
-                        address: start.saturating_add(offset),
+                        address: self.kept_address(start.saturating_add(offset)),
                         types,
                     }),
             );
@@ -97,8 +104,10 @@ impl Elf {
         let embedded = layout.place(Entry::ThreadObject).offset() as u64;
         let start = layout.pointer(Pointer::DataStart);
         let initialised = self.0.image.tail(start).map_or(0, <[u8]>::len) as u64;
+        let in_partitions = self.0.twins.addresses().map(|it| self.declared_address(it));
         (start.next_multiple_of(8)..start + initialised)
             .step_by(8)
+            .chain(in_partitions)
             .filter(move |&queue| holds(queue, Entry::ThreadRole, ThreadRole::Queue as u64))
             .filter(move |&queue| {
                 holds(
@@ -107,6 +116,6 @@ impl Elf {
                     ObjectType::WorkQueue as u64,
                 )
             })
-            .map(|queue| layout.id(queue))
+            .map(|queue| layout.id(self.kept_address(queue)))
     }
 }

@@ -30,6 +30,9 @@ impl Elf {
 
     pub(super) fn label_at(&self, id: u32) -> Option<String> {
         let address = self.layout().site_address(id);
+        // A partition may pass any number, and most constants would read as some text.
+        let (symbol, _) = self.0.symtab.static_at(address)?;
+        (symbol.address == address && symbol.raw.contains("LABEL")).then_some(())?;
         Some(printable(self.text(address + 4, self.word(address)?)?).into_owned())
     }
 

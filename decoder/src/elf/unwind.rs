@@ -244,6 +244,13 @@ impl Elf {
         (self.0.symtab.functions_at(address).first()).is_some_and(|f| f.address == start & !1)
     }
 
+    /// The function at `pc`, and those inlined into it there.
+    pub(super) fn calls_at(&self, pc: u32) -> Backtrace {
+        let mut trace = Backtrace::default();
+        self.push_frames(&mut trace, pc, pc.into(), false);
+        trace
+    }
+
     /// Appends the calls at one address, and returns whether it lies in a function of the firmware.
     fn push_frames(&self, trace: &mut Backtrace, pc: u32, address: u64, interrupted: bool) -> bool {
         let symbol = self.0.symtab.functions_at(address).last();

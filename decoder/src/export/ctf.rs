@@ -95,6 +95,7 @@ impl Stream {
             Field::Name(id) => self.texts.name(model, id, out),
             Field::Site(id) => self.texts.site(model, id, out),
             Field::Label(id) => self.texts.label(model, id, out),
+            Field::Variable(address) => self.texts.variable(model, address, out),
             Field::Bits(number, _) | Field::Address(number) => out.put(&number.to_le_bytes()),
             Field::Number(number) | Field::Nanos(number) => out.put(&number.to_le_bytes()),
             Field::Signed(number) => out.put(&i64::from(number).to_le_bytes()),

@@ -147,6 +147,7 @@ impl Html {
             }
             late.try_for_each(|late| case(page, late))?;
         }
+        protection(page, &report)?;
         tables(page, &report)?;
         writeln!(page, "</body></html>")
     }
@@ -261,6 +262,31 @@ fn known(value: Option<impl ToString>) -> String {
 
 fn spread(summary: &Summary) -> [String; 3] {
     [summary.p50, summary.p99, summary.max].map(|ns| known(ns.map(Ns)))
+}
+
+fn protection(page: &mut String, report: &Report) -> fmt::Result {
+    let names = [
+        "Partitions",
+        "Denied calls",
+        "Budgets and deadlines",
+        "Shares",
+    ];
+    for (heading, table) in names.into_iter().zip(report.protection_tables()) {
+        if table.is_empty() {
+            continue;
+        }
+        write!(
+            page,
+            r#"<h2>{heading}</h2><section><table class="figures">"#
+        )?;
+        for (index, row) in table.rows().enumerate() {
+            let tag = if index == 0 { "th" } else { "td" };
+            write!(page, "\n<tr>")?;
+            (row.iter()).try_for_each(|cell| write!(page, "<{tag}>{}", Text(cell)))?;
+        }
+        writeln!(page, "</table></section>")?;
+    }
+    Ok(())
 }
 
 fn tables(page: &mut String, report: &Report) -> fmt::Result {

@@ -3,12 +3,13 @@
 mod packets;
 mod tracks;
 
-use emb_trace_format::{Event, ObjectId, SubmitResult, WaitReason};
+use emb_trace_format::{Event, ObjectId, PartitionRun, SubmitResult, WaitReason};
 
 use super::{Axis, Export};
 use crate::listing::{self, Buffer, Field};
 use crate::model::{
-    Context, IrqIx, ItemIx, Known, Model, Notice, Observer, Per, Step, ThreadIx, Woke, Work,
+    Context, Incident, IrqIx, ItemIx, Known, Model, Notice, Observer, PartitionIx, Per, Restraint,
+    Step, ThreadIx, Woke, Work,
 };
 use crate::symbols::printable;
 use crate::units::counted;
@@ -19,6 +20,7 @@ use tracks::{Track, Tracks, label};
 const NAME: u64 = 256 << 32;
 const SITE: u64 = 257 << 32;
 const LABEL: u64 = 258 << 32;
+const VARIABLE: u64 = 259 << 32;
 
 /// See the [module](self).
 pub struct Perfetto {
@@ -58,6 +60,10 @@ fn annotate(packets: &mut Packets, model: &Model, key: &str, field: Field<'_>) {
     let value = match field {
         Field::Name(id) => packets.interned(NAME | u64::from(id.0), || model.label(id)),
         Field::Label(id) => packets.interned(LABEL | u64::from(id.0), || label(model, id)),
+        Field::Variable(address) => {
+            let name = || model.symbols().variable_label(address);
+            packets.interned(VARIABLE | u64::from(address), name)
+        }
         Field::Site(id) => {
             let line = || model.site_label(model.site(id)).unwrap_or_default();
             packets.interned(SITE | u64::from(id.0), line)
@@ -145,7 +151,7 @@ impl Perfetto {
     /// An event that is no slice, named by its kind and the first thing that it names.
     #[inline(never)]
     fn instant(&mut self, model: &Model, step: &Step) {
-        let track = Track::of(model, step.context);
+        let track = Track::of_event(model, step);
         let packets = self
             .tracks
             .mark(model, Mark::Instant, track, self.axis.covered);
@@ -235,6 +241,10 @@ impl Perfetto {
                     self.follow_length(model, queue);
                 }
             }
+            (Event::ObjectReset { .. }, _) => {
+                self.instant(model, step);
+                (model.queues()).for_each(|(queue, _)| self.follow_length(model, queue));
+            }
             _ => self.instant(model, step),
         }
         self.follow_thread(model, now);
@@ -253,6 +263,19 @@ impl Perfetto {
                     .end();
             }
             self.follow_length(model, index);
+        }
+        for (index, _) in model.partitions().iter() {
+            self.follow_partition(model, index);
+        }
+    }
+
+    fn follow_partition(&mut self, model: &Model, partition: PartitionIx) {
+        let (track, now) = (Track::Partition(partition), self.axis.covered);
+        if model[partition].run != Some(PartitionRun::Stopped) {
+            self.tracks.end_slice(track, now);
+        } else if !self.tracks.is_open(track) {
+            let slice = self.tracks.mark(model, Mark::Begin, track, now);
+            slice.name_once("stopped").end();
         }
     }
 }
@@ -288,6 +311,35 @@ impl Observer for Perfetto {
         {
             *self.to_threads.at(woke.thread) = self.new_arrow();
         }
+    }
+
+    fn exited(&mut self, _: &Model, thread: ThreadIx) {
+        for track in [Track::Queue(thread), Track::Restraint(thread)] {
+            self.tracks.end_slice(track, self.axis.covered);
+        }
+        *self.to_threads.at(thread) = 0;
+    }
+
+    fn incident(&mut self, model: &Model, incident: &Incident) {
+        if let Incident::Faulted(partition, _)
+        | Incident::Stopped(partition, _)
+        | Incident::Restarted(partition, _) = *incident
+        {
+            self.follow_partition(model, partition);
+        }
+    }
+
+    fn restrained(&mut self, model: &Model, thread: ThreadIx, _: u64) {
+        let (track, now) = (Track::Restraint(thread), self.axis.covered);
+        self.tracks.end_slice(track, now);
+        let name = match model[thread].protection.restraint() {
+            Some(Restraint::Suspended) => "suspended",
+            Some(Restraint::Demoted) => "demoted",
+            Some(Restraint::Throttled) => "throttled",
+            None => return,
+        };
+        let slice = self.tracks.mark(model, Mark::Begin, track, now);
+        slice.name_once(name).end();
     }
 
     fn notice(&mut self, model: &Model, notice: &Notice<'_>) {

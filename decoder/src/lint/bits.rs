@@ -214,6 +214,11 @@ impl BitUse {
 }
 
 impl Observer for BitUse {
+    fn exited(&mut self, _: &Model, thread: ThreadIx) {
+        let word = self.threads.at(thread);
+        (word.abandoned, word.outdated, word.spins, word.last_wait) = (0, 0, 0, None);
+    }
+
     fn cut(&mut self, model: &Model) {
         for (_, word) in self.threads.iter_mut() {
             (word.abandoned, word.outdated, word.spins, word.last_wait) = (0, 0, 0, None);

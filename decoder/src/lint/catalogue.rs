@@ -44,6 +44,22 @@ lints! {
     Fault "fault"
     "Run `embdbg crash` for the registers and the backtrace."
 
+    /// A partition faulted, and the kernel stopped it.
+    PartitionFault "partition-fault"
+    "Mend the code at that place, or grant the partition the memory, stack or budget that it needs."
+
+    /// The kernel refused a partition's system call.
+    DeniedCall "denied-call"
+    "Grant the partition that object and right in the system description, or remove the call."
+
+    /// A thread's job ended after its deadline.
+    DeadlineMiss "deadline-miss"
+    "`embtrace why` shows what delayed it. Raise its priority, or give what ran instead a budget."
+
+    /// A thread used up its budget.
+    BudgetOverrun "budget-overrun"
+    "Shorten its work or enlarge its budget. If the budget is there to pace it, allow this finding."
+
     /// A handler stays blocked while items wait behind it.
     StuckQueue "stuck-queue"
     "Do not wait in a handler for work on its own queue: split the handler in two, or move one \

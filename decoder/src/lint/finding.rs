@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::{Lint, UnknownLint};
-use crate::model::{Context, ItemIx, Known, Model, ObjectIx, Site, ThreadIx};
+use crate::model::{Context, ItemIx, Known, Model, ObjectIx, PartitionIx, Site, ThreadIx};
 use crate::names;
 
 /// The guilty party.
@@ -22,6 +22,8 @@ pub enum Subject {
     Object(ObjectIx),
     /// A thread's bit, by its number.
     Bit(ThreadIx, u32),
+    /// A partition.
+    Partition(PartitionIx),
 }
 
 impl Subject {
@@ -34,6 +36,7 @@ impl Subject {
             Self::Trace => "trace".into(),
             Self::Code(context) => name_of(model, context).into(),
             Self::Object(object) => model[object].name.clone(),
+            Self::Partition(partition) => model[partition].name.clone(),
             Self::Bit(thread, bit) => {
                 format!("{}.{}", model[thread].name, names::bit(model, thread, bit))
             }

@@ -5,8 +5,8 @@ use emb_trace_format::{ObjectType, WaitReason, WakeResult};
 use super::finding::{Ledger, name_of};
 use super::{Detector, Lint, Subject};
 use crate::model::{
-    Context, Model, ObjectIx, ObjectUsed, Observer, Operation, Per, Site, ThreadIx, ThreadState,
-    Wait, Woke,
+    Context, Model, ObjectIx, ObjectUsed, Observer, Operation, Per, Restraint, Site, ThreadIx,
+    ThreadState, Wait, Woke,
 };
 use crate::units::Ns;
 
@@ -62,6 +62,7 @@ impl Inversions {
             let priorities = [holder, &model[running], &model[wait.waiter]].map(|t| t.priority);
             if let ([Some(low), Some(middle), Some(high)], ThreadState::Ready { .. }) =
                 (priorities, holder.state)
+                && holder.protection.restraint() != Some(Restraint::Suspended)
                 && low < middle
                 && middle < high
             {
@@ -143,6 +144,13 @@ impl Observer for Inversions {
         self.waits.clear();
         for (_, lock) in self.locks.iter_mut() {
             lock.holder = None;
+        }
+    }
+
+    fn exited(&mut self, _: &Model, thread: ThreadIx) {
+        (self.waits).retain(|wait| wait.waiter != thread && wait.holder.thread != thread);
+        for (_, lock) in self.locks.iter_mut() {
+            lock.holder = lock.holder.filter(|holder| holder.thread != thread);
         }
     }
 

@@ -173,6 +173,7 @@ impl Lines {
             Field::Name(id) => self.texts.name(model, id, out),
             Field::Site(id) => self.texts.site(model, id, out),
             Field::Label(id) => self.texts.label(model, id, out),
+            Field::Variable(address) => self.texts.variable(model, address, out),
             Field::Number(number) | Field::Nanos(number) => out.decimal(number),
             Field::Signed(number) => out.signed(number),
             Field::Flag(true) => out.put(b"true"),

@@ -31,6 +31,7 @@ enum Of {
     Name,
     Site,
     Label,
+    Variable,
     Bit,
 }
 
@@ -61,6 +62,12 @@ impl Texts {
     #[inline(never)]
     pub fn label(&mut self, model: &Model, id: LabelId, out: &mut Buffer) {
         self.get(model, Of::Label, id.0, 0).put(out);
+    }
+
+    /// Appends the name of what lies at an address, or else the address.
+    #[inline(never)]
+    pub fn variable(&mut self, model: &Model, address: u32, out: &mut Buffer) {
+        self.get(model, Of::Variable, address, 0).put(out);
     }
 
     /// Appends text that has no id.
@@ -107,6 +114,7 @@ impl Texts {
             Of::Name => Some(model.label(ObjectId(id))),
             Of::Site => model.site_label(model.site(SiteId(id))),
             Of::Label => Some((model.symbols().label_text(id)).unwrap_or(format!("label#{id:#x}"))),
+            Of::Variable => Some(model.symbols().variable_label(id)),
             Of::Bit => model.symbols().bit(id, bit),
         };
         let text = text.map(|text| (self.escape)(&printable(&text)));

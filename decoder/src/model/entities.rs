@@ -2,7 +2,7 @@
 
 use emb_trace_format::{Level, ObjectId, SiteId, ThreadRole, WaitMode, WaitReason};
 
-use super::{IrqIx, ItemIx, ObjectIx, Queue, ThreadIx};
+use super::{IrqIx, ItemIx, ObjectIx, Protection, Queue, ThreadIx};
 
 /// A value that is right, or `None` for unknown. `Known<Option<T>>` tells unknown from absent.
 pub type Known<T> = Option<T>;
@@ -23,6 +23,8 @@ pub enum Context {
     Interrupt(IrqIx),
     /// A timer's callback, in the timer interrupt.
     Timer(ItemIx),
+    /// The kernel itself, in a switch or in containing a fault.
+    Kernel,
 }
 
 impl Context {
@@ -37,6 +39,7 @@ impl Context {
             Self::Item(item) => (3, item.index()),
             Self::Interrupt(irq) => (4, irq.index()),
             Self::Timer(timer) => (5, timer.index()),
+            Self::Kernel => (6, 0),
         };
         kind << 16 | index as u32
     }
@@ -49,6 +52,7 @@ impl Context {
             Self::Item(_) => Some("work"),
             Self::Interrupt(_) => Some("interrupt"),
             Self::Timer(_) => Some("timer"),
+            Self::Kernel => Some("kernel"),
         }
     }
 }
@@ -89,6 +93,8 @@ pub struct Thread {
     pub bits: Bits,
     /// Meaningless unless [`Self::is_queue`].
     pub queue: Queue,
+    /// Its partition, budget and share.
+    pub protection: Protection,
 }
 
 impl Thread {

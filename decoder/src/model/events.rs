@@ -1,7 +1,7 @@
 //! The loop that applies records to the model. Everything here runs once for each event.
 
 use emb_trace_format::reader::{Record, Word};
-use emb_trace_format::{Event, ObjectId};
+use emb_trace_format::{Event, ObjectId, WakeResult};
 
 use super::{Context, Fault, Model, Observer, Operation, Step};
 
@@ -77,7 +77,7 @@ impl Model {
     fn apply(&mut self, record: Record<'_>, start: &[Word], observer: &mut impl Observer) {
         let (context, untraced) = match record.exception {
             None => (self.context, false),
-            Some(exception) => self.raiser(ObjectId(exception)),
+            Some(exception) => self.raiser(ObjectId(exception), record.kind),
         };
         let Some(event) = record.event() else {
             return self.health.unknown_events += 1;
@@ -266,6 +266,28 @@ impl Model {
                     time: self.now,
                 });
             }
+            Event::WakeStale {
+                thread,
+                object,
+                site,
+            } => self.wake_from(thread, object, WakeResult::Stale, context, site, observer),
+            Event::ThreadExit { thread } => {
+                let thread = self.exit(thread);
+                observer.exited(self, thread);
+            }
+            Event::PartitionThread { .. }
+            | Event::PartitionFault { .. }
+            | Event::PartitionStop { .. }
+            | Event::PartitionRestart { .. }
+            | Event::ObjectReset { .. }
+            | Event::Denial { .. } => self.apply_partition(event, observer),
+            Event::BudgetOverrun { .. }
+            | Event::BudgetReplenish { .. }
+            | Event::DeadlineMiss { .. }
+            | Event::ShareThrottle { .. }
+            | Event::ShareRelease { .. }
+            | Event::ThreadThrottle { .. }
+            | Event::CriticalOverrun { .. } => self.apply_budget(event, observer),
             _ => self.apply_lifecycle(event),
         }
     }

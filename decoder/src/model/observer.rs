@@ -8,8 +8,8 @@ use emb_trace_format::{
 };
 
 use super::{
-    ClockFault, Context, IrqIx, ItemIx, Known, Model, ObjectIx, Setter, Site, Submission, ThreadIx,
-    Wait,
+    ClockFault, Context, Incident, IrqIx, ItemIx, Known, Model, ObjectIx, Setter, Site, Submission,
+    ThreadIx, Wait,
 };
 use crate::symbols::Log;
 
@@ -93,6 +93,12 @@ observer! {
     fn scheduled(item: ItemIx, replaced: bool, site: Site);
     /// It expired, `late` after its deadline.
     fn expired(item: ItemIx, late: Known<u64>);
+    /// A thread terminated. If its partition stopped, that may be in a wait or a handler.
+    fn exited(thread: ThreadIx);
+    /// The kernel contained a partition or a thread, or restarted a partition.
+    fn incident(incident: &Incident);
+    /// A thread's overrun or throttling changed. `since` is now, or the last gap if that hid it.
+    fn restrained(thread: ThreadIx, since: u64);
 }
 
 /// Something about the trace itself.

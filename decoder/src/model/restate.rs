@@ -6,6 +6,7 @@ use super::{
     Boot, Context, Maxima, Model, Notice, Observer, Queue, Running, Setter, Submission, TIMERS,
     ThreadIx, ThreadState, Wait, bit_numbers,
 };
+use crate::symbols::is_kernels;
 
 /// A round of restatement in progress.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,12 @@ impl Model {
     /// Starts a boot. If `from_start`, the trace has its first event.
     pub(crate) fn begin_boot(&mut self, boot: Boot, from_start: bool) {
         self.forget();
+        let from_start = from_start && boot.classes.contains(Classes::THREAD);
+        for partition in self.partitions.iter_mut() {
+            partition.begin_boot(from_start);
+        }
         for thread in self.threads.iter_mut() {
+            thread.protection.begin_boot(from_start);
             thread.queue.maxima = None;
             thread.stack_used = None;
         }
@@ -31,6 +37,8 @@ impl Model {
             self.items.retire();
             self.objects.retire();
             self.irqs.retire();
+            self.partitions.retire();
+            self.shares.retire();
         }
         (self.boot, self.count, self.fault) = (boot, 0, None);
         self.health.boots += 1;
@@ -38,7 +46,7 @@ impl Model {
             self.health.foreign_boots += 1;
             self.health.foreign_build = boot.build_id;
         }
-        if from_start && self.records(Classes::THREAD) {
+        if from_start {
             for thread in self.threads.iter_mut() {
                 thread.power_up(boot.classes);
             }
@@ -56,6 +64,7 @@ impl Model {
             (thread.bits.pending, thread.bits.known) = (0, 0);
             thread.bits.with_setter = 0;
             thread.queue.forget();
+            thread.protection.forget();
         }
         for item in self.items.iter_mut() {
             item.timer = None;
@@ -63,6 +72,14 @@ impl Model {
         for object in self.objects.iter_mut() {
             (object.level, object.owner, object.binding) = (None, None, None);
         }
+        for partition in self.partitions.iter_mut() {
+            partition.forget();
+        }
+        for share in self.shares.iter_mut() {
+            share.throttled = None;
+        }
+        self.restrained.clear();
+        self.events_at_gap = self.health.events;
         self.exceptions.clear();
         (self.context, self.thread, self.callback) = (Context::Unknown, None, None);
         (self.scheduler_locked, self.last_use, self.last_expiry) = (None, None, None);
@@ -73,6 +90,12 @@ impl Model {
     /// Whatever has not been named as armed or bound is not.
     fn all_named(&mut self) {
         self.complete = true;
+        for thread in self.threads.iter_mut() {
+            thread.protection.all_named();
+        }
+        for share in self.shares.iter_mut() {
+            share.throttled.get_or_insert(false);
+        }
         let timer = self.absent_if_complete(TIMERS);
         for item in self.items.iter_mut() {
             item.timer = item.timer.or(timer);
@@ -91,6 +114,8 @@ impl Model {
             && let Some(queue) = self.threads.find(queue)
         {
             observer.queue_restated(self, queue);
+        } else if self.records(state.class()) {
+            self.restate_budget(state, observer);
         }
     }
 
@@ -147,7 +172,9 @@ impl Model {
                 let due = self.boot.clock.ns(ticks).saturating_add(due_in.0);
                 self.arm(item, queue, due, period.0);
             }
-            State::Partition { .. } | State::ThreadPartition { .. } => {}
+            State::Partition { .. } => self.restate_partition(state),
+            State::ThreadPartition { thread, partition } => _ = self.enrol(thread, partition),
+            // Observers follow these, so the caller applies them.
             State::Budget { .. } | State::Usage { .. } | State::Share { .. } => {}
             State::UntracedInterrupts { first, mask } => {
                 for bit in bit_numbers(mask) {
@@ -195,7 +222,9 @@ impl Model {
             site: self.site(site),
             time: None,
         };
-        if context.exception().is_some() {
+        if is_kernels(context.0) {
+            setter.context = Context::Kernel;
+        } else if context.exception().is_some() {
             setter.context = Context::Interrupt(self.irq_ix(context));
         } else if context != ObjectId::NONE {
             if self.round.unbroken {
@@ -236,6 +265,9 @@ impl Model {
             return;
         };
         let index = self.thread_ix(thread);
+        if self.round.unbroken {
+            self.belongs_to_kernel(index);
+        }
         let object = object.some().map(|id| self.object_ix(id));
         if let (Some(object), Some(holder), true) =
             (object, holder.some(), self.records(Classes::SYNC))

@@ -40,6 +40,10 @@ indices! {
     ObjectIx;
     /// An interrupt or other exception.
     IrqIx;
+    /// A partition other than the kernel.
+    PartitionIx;
+    /// A share of the processor.
+    ShareIx;
 }
 
 /// A map from integer keys to positions, for the few lookups that each event needs.

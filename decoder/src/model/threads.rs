@@ -1,24 +1,34 @@
 //! Who is running, and what threads wait for.
 
 use emb_trace_format::{
-    Classes, Event, Level, ObjectId, ObjectType, SiteId, WaitMode, WaitReason, WakeResult,
+    Classes, Event, FaultKind, Level, ObjectId, ObjectType, SiteId, WaitMode, WaitReason,
+    WakeResult,
 };
 
 use super::{
     Context, Locking, Model, ObjectIx, ObjectUsed, Observer, Operation, Site, Switched, Thread,
     ThreadIx, ThreadState, Wait, Woke,
 };
+use crate::symbols::is_kernels;
 
 /// The classes whose events block and wake threads without saying so.
 pub(super) const IMPLIED_WAKES: Classes = Classes::NOTIFY.with(Classes::WORK);
 /// A Cortex-M has no more priority levels than this to nest.
 const MAX_NESTING: usize = 256;
+const SV_CALL: u32 = 11;
+const FAULT_KIND: u32 = Event::Fault {
+    kind: FaultKind::Panic,
+    address: 0,
+    site: SiteId::NONE,
+}
+.first_kind();
 
 impl Thread {
     /// It is as the firmware image has it.
     pub(super) fn power_up(&mut self, classes: Classes) {
         self.state = ThreadState::Unstarted;
         self.suspended = Some(false);
+        self.protection.release();
         if classes.contains(Classes::NOTIFY) {
             self.bits.learn(u32::MAX, 0);
         }
@@ -72,9 +82,12 @@ impl Model {
     }
 
     /// Who raised an event that names its exception, and whether that is an untraced one.
-    pub(super) fn raiser(&mut self, exception: ObjectId) -> (Context, bool) {
-        if exception == ObjectId::NONE {
+    pub(super) fn raiser(&mut self, exception: ObjectId, kind: u32) -> (Context, bool) {
+        if exception == ObjectId::NONE || exception.0 == SV_CALL {
             return (self.thread_context(), false);
+        }
+        if is_kernels(exception.0) && kind != FAULT_KIND {
+            return (Context::Kernel, false);
         }
         let irq = self.irq_ix(exception);
         self.irqs[irq].untraced = true;
@@ -276,8 +289,22 @@ impl Model {
         observer.object_used(self, &used);
     }
 
+    pub(super) fn exit(&mut self, thread: ObjectId) -> ThreadIx {
+        let (index, classes) = (self.thread_ix(thread), self.boot.classes);
+        let thread = &mut self.threads[index];
+        thread.state = ThreadState::Terminated;
+        thread.suspended = Some(false);
+        thread.protection.release();
+        thread.queue.running = classes.contains(Classes::WORK).then_some(None);
+        if classes.contains(Classes::NOTIFY) {
+            thread.bits.learn(u32::MAX, 0);
+        }
+        self.restrained.retain(|&other| other != index);
+        self.update_context();
+        index
+    }
+
     pub(super) fn apply_lifecycle(&mut self, event: Event) {
-        let notify = self.records(Classes::NOTIFY);
         match event {
             Event::ThreadStart {
                 thread,
@@ -286,19 +313,15 @@ impl Model {
                 stack_size,
                 ..
             } => {
-                let thread = self.thread_mut(thread);
+                let index = self.thread_ix(thread);
+                if self.since_boot || self.health.events > self.events_at_gap + 1 {
+                    self.belongs_to_kernel(index);
+                }
+                let thread = &mut self.threads[index];
                 thread.role = Some(role);
                 thread.state = ThreadState::Ready { woken: None };
                 (thread.base_priority, thread.priority) = (Some(priority), Some(priority));
                 (thread.stack_size, thread.stack_used) = (Some(stack_size), None);
-            }
-            Event::ThreadExit { thread } => {
-                let thread = self.thread_mut(thread);
-                thread.state = ThreadState::Terminated;
-                thread.suspended = Some(false);
-                if notify {
-                    thread.bits.learn(u32::MAX, 0);
-                }
             }
             Event::ThreadPriority {
                 thread,

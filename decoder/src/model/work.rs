@@ -177,13 +177,7 @@ impl Model {
         let queue = self.items[item].queue.map(|q| &mut self.threads[q].queue);
         match found {
             CancelFound::Idle => {}
-            CancelFound::Pending => {
-                if !queue.is_some_and(|queue| queue.remove(item)) {
-                    for thread in self.threads.iter_mut() {
-                        thread.queue.doubt_unlisted();
-                    }
-                }
-            }
+            CancelFound::Pending => self.unqueue(Some(item)),
             CancelFound::Running => {
                 if let Some(Some(Some(running))) = queue.map(|queue| &mut queue.running)
                     && running.item == item
@@ -198,6 +192,16 @@ impl Model {
             }
         }
         observer.cancelled(self, item, found, self.site(site));
+    }
+
+    /// An item, which the trace may never have named, is in no queue any more.
+    pub(super) fn unqueue(&mut self, item: Option<ItemIx>) {
+        let place = item.and_then(|item| Some((item, self[item].queue?)));
+        if !place.is_some_and(|(item, queue)| self.threads[queue].queue.remove(item)) {
+            for thread in self.threads.iter_mut() {
+                thread.queue.doubt_unlisted();
+            }
+        }
     }
 
     pub(super) fn arm(&mut self, item: ObjectId, queue: ObjectId, due: u64, period: u64) -> ItemIx {

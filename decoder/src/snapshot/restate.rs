@@ -3,7 +3,7 @@
 use emb_trace_format::descriptor::WorkState;
 use emb_trace_format::{BitMask, Nanos, ObjectId, State, Ticks, WaitMode, WaitReason};
 
-use super::{Consistency, Queue, Snapshot, Thread};
+use super::{Consistency, Partition, Queue, Snapshot, Thread};
 use crate::input::Restatement;
 
 impl Snapshot {
@@ -37,8 +37,14 @@ impl Snapshot {
         let mut states = vec![State::Begin {
             scheduler_locked: self.scheduler_locked,
         }];
+        states.extend(self.partitions.iter().map(Partition::state));
         for thread in &self.threads {
+            states.extend(thread.partition.map(|partition| State::ThreadPartition {
+                thread: thread.id,
+                partition,
+            }));
             states.push(thread_state(thread));
+            states.extend(thread.account.iter().flat_map(|it| it.states(thread.id)));
             states.extend(thread.setters.iter().map(|setter| State::BitSetter {
                 thread: thread.id,
                 bit: setter.bit,

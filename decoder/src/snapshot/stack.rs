@@ -39,32 +39,53 @@ impl Thread {
     }
 
     /// The registers with which it will resume. Only meaningful while it is switched out.
+    /// In a system call, they are those of the application's side of it.
     pub fn saved_context(&self, memory: &mut dyn Memory, layout: &Layout) -> Option<SavedContext> {
         const BASIC_THREAD_FRAME: u32 = 0xffff_fffd;
         const BASIC_FRAME_BIT: u32 = 1 << 4;
+        const UNPRIVILEGED_BIT: u32 = 1;
         let mut next = u32::try_from(self.stack_pointer).ok()?;
         if next == 0 || !layout.may_follow(next.into()) {
             return None;
         }
-        let mut registers = Registers::default();
-        let callee_saved: [u32; 8] = pop(memory, &mut next)?;
-        registers.core[4..12].copy_from_slice(&callee_saved.map(Some));
-        let [exc_return] = match layout.number(Entry::SavedRegisters) {
-            1 => [BASIC_THREAD_FRAME],
-            2 => pop(memory, &mut next)?,
+        let (callee_saved, exc_return, frame) = match layout.number(Entry::SavedRegisters) {
+            1 => (Some(pop(memory, &mut next)?), BASIC_THREAD_FRAME, None),
+            2 => {
+                let [saved @ .., exc_return] = pop::<9>(memory, &mut next)?;
+                (Some(saved), exc_return, None)
+            }
+            3 => match pop::<14>(memory, &mut next)? {
+                // The trap has pushed the caller's r4 to r11, where unwinding finds them.
+                [_, _, control, .., frame @ 1..=u32::MAX, exc_return]
+                    if control & UNPRIVILEGED_BIT == 0 =>
+                {
+                    (None, exc_return, Some(frame))
+                }
+                [frame, _, _, saved @ .., exc_return, _, _] => {
+                    (Some(saved), exc_return, Some(frame))
+                }
+            },
             _ => return None,
         };
-        let mut floating_point = None;
-        if exc_return & BASIC_FRAME_BIT == 0 {
-            let high: [u32; 16] = pop(memory, &mut next)?;
-            let stacked: [u32; 25] = pop(memory, &mut next.clone())?;
-            floating_point = [&stacked[8..24], &high, &stacked[24..]]
+        let high: Option<[u32; 16]> = match exc_return & BASIC_FRAME_BIT {
+            0 => Some(pop(memory, &mut next)?),
+            _ => None,
+        };
+        // A partition chooses its own stack pointer.
+        let frame = Some(frame.unwrap_or(next)).filter(|&it| layout.may_follow(it.into()))?;
+        let floating_point = high.and_then(|high| {
+            let stacked: [u32; 25] = pop(memory, &mut frame.clone())?;
+            [&stacked[8..24], &high, &stacked[24..]]
                 .concat()
                 .try_into()
-                .ok();
+                .ok()
+        });
+        let mut registers = Registers::default();
+        if let Some(saved) = callee_saved {
+            registers.core[4..12].copy_from_slice(&saved.map(Some));
         }
         Some(SavedContext {
-            registers: registers.unstack(memory, next, exc_return)?,
+            registers: registers.unstack(memory, frame, exc_return)?,
             floating_point,
         })
     }

@@ -107,18 +107,19 @@ pub(super) fn read(
         queues,
         timers,
         objects,
+        partitions: walk.partitions()?,
         problems: walk.problems,
     })
 }
 
-struct List {
+pub(super) struct List {
     name: &'static str,
     head: Entry,
     next: Entry,
     circular: bool,
 }
 
-const fn list(name: &'static str, head: Entry, next: Entry, circular: bool) -> List {
+pub(super) const fn list(name: &'static str, head: Entry, next: Entry, circular: bool) -> List {
     List {
         name,
         head,
@@ -187,8 +188,8 @@ struct Clock {
 
 pub(super) struct Walk<'a> {
     memory: Pages<'a>,
-    layout: &'a Layout,
-    now: u64,
+    pub layout: &'a Layout,
+    pub now: u64,
     problems: Vec<Problem>,
     /// Shared by all lists, so that corrupt lists within lists cannot multiply the work.
     nodes_left: usize,
@@ -205,20 +206,20 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn optional(&mut self, base: u64, row: Entry) -> Result<Option<u64>, MemoryError> {
+    pub fn optional(&mut self, base: u64, row: Entry) -> Result<Option<u64>, MemoryError> {
         self.layout.field(&mut self.memory, base, row)
     }
 
-    fn get(&mut self, base: u64, row: Entry) -> Result<u64, MemoryError> {
+    pub fn get(&mut self, base: u64, row: Entry) -> Result<u64, MemoryError> {
         Ok(self.optional(base, row)?.unwrap_or(0))
     }
 
-    fn link(&mut self, base: u64, row: Entry) -> Result<Option<ObjectId>, MemoryError> {
+    pub fn link(&mut self, base: u64, row: Entry) -> Result<Option<ObjectId>, MemoryError> {
         let address = self.get(base, row)?;
         Ok((address != 0).then(|| self.layout.id(address)))
     }
 
-    fn choice<T>(
+    pub fn choice<T>(
         &mut self,
         base: u64,
         row: Entry,
@@ -234,7 +235,7 @@ impl<'a> Walk<'a> {
         Ok(stamp.map(|stamp| signed_difference(self.now, stamp, size).max(0) as u64))
     }
 
-    fn list<T>(
+    pub fn list<T>(
         &mut self,
         list: &List,
         owner: u64,
@@ -281,7 +282,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Objects are aligned, and their ids must lead back to them.
-    fn id(&self, address: u64) -> Result<ObjectId, BadNode> {
+    pub fn id(&self, address: u64) -> Result<ObjectId, BadNode> {
         let id = self.layout.id(address);
         let valid = id.0 >= ObjectId::FIRST_OBJECT && self.layout.address(id) == address;
         (valid && self.layout.may_follow(address))
@@ -426,6 +427,8 @@ impl<'a> Walk<'a> {
             entry: self.get(address, Entry::ThreadEntry)?,
             stack: bottom..bottom.saturating_add(self.get(address, Entry::ThreadStackSize)?),
             stack_pointer: self.get(address, Entry::ThreadStackPointer)?,
+            partition: self.link(address, Entry::ThreadPartition)?,
+            account: self.account(address)?,
             owned: self.list(&OWNED, address, |walk, mutex| {
                 let owned = walk.get(mutex, Entry::ObjectOwner)? == address;
                 walk.id(mutex)

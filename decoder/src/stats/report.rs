@@ -4,7 +4,7 @@
 use emb_trace_format::{Classes, ThreadRole};
 use serde::Serialize;
 
-use super::{ItemStats, Stats, WorkStats};
+use super::{BudgetReport, ItemStats, PartitionReport, ShareReport, Stats, WorkStats};
 use crate::histogram::{Histogram, Summary};
 use crate::model::{Context, IrqIx, ItemIx, Known, Model, ObjectIx, ThreadIx, class_names};
 
@@ -34,6 +34,9 @@ pub struct Report {
     pub threads: Vec<ThreadReport>,
     pub interrupts: Vec<InterruptReport>,
     pub objects: Vec<ObjectReport>,
+    pub partitions: Vec<PartitionReport>,
+    pub budgets: Vec<BudgetReport>,
+    pub shares: Vec<ShareReport>,
 }
 
 /// What to change after the ring overflowed.
@@ -109,6 +112,7 @@ pub struct TimerReport {
 pub struct ThreadReport {
     pub name: String,
     pub role: Known<&'static str>,
+    pub partition: Known<String>,
     pub priority: Known<u32>,
     pub runs: Known<u64>,
     pub runs_per_s: Known<f64>,
@@ -236,6 +240,15 @@ impl Stats {
             objects: (model.objects().of_all_builds())
                 .map(|(index, _)| self.object(model, index))
                 .collect(),
+            partitions: (model.partitions().of_all_builds())
+                .map(|(index, _)| self.partition(model, index))
+                .collect(),
+            budgets: (threads().filter(|(_, thread)| thread.protection.is_watched))
+                .map(|(index, _)| self.budget(model, index))
+                .collect(),
+            shares: (model.shares().of_all_builds())
+                .map(|(index, _)| self.share(model, index))
+                .collect(),
         }
     }
 
@@ -286,7 +299,7 @@ impl Stats {
             max_length,
             lengths: gate.summary(&stats.length),
             work,
-            cpu: self.thread_cpu(model, index),
+            cpu: self.cpu_of(model, [index]),
             kernel: stats.kernel.map(|kernel| KernelMaxima {
                 max_length: kernel.length,
                 max_latency_ns: kernel.latency,
@@ -308,9 +321,10 @@ impl Stats {
         }
     }
 
-    fn thread_cpu(&self, model: &Model, index: ThreadIx) -> Cpu {
-        let ns = self.threads.get(index).map_or(0, |stats| stats.cpu);
-        self.gate(model, Classes::THREAD).cpu(ns)
+    /// The processor time of some threads together.
+    pub fn cpu_of(&self, model: &Model, threads: impl IntoIterator<Item = ThreadIx>) -> Cpu {
+        let times = (threads.into_iter()).filter_map(|thread| Some(self.threads.get(thread)?.cpu));
+        self.gate(model, Classes::THREAD).cpu(times.sum())
     }
 
     /// The figures of one thread.
@@ -321,12 +335,13 @@ impl Stats {
         ThreadReport {
             name: thread.name.clone(),
             role: thread.role.map(ThreadRole::name),
+            partition: (model.partition_name(Context::Thread(index))).map(String::from),
             priority: thread.base_priority,
             runs: gate.count(stats.runs),
             runs_per_s: gate.rate(stats.runs),
             // A wait for bits is an event of the notify class.
             waits: self.gate(model, Classes::NOTIFY).count(stats.waits),
-            cpu: self.thread_cpu(model, index),
+            cpu: self.cpu_of(model, [index]),
             wake_to_run_ns: gate.summary(&stats.wake_to_run),
             stack_size: thread.stack_size,
             stack_used: thread.stack_used,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Cpu, Overload, Report};
+use super::{Cpu, DeniedReport, Overload, Report};
 use crate::histogram::Summary;
 use crate::model::Known;
 use crate::table::TextTable;
@@ -23,6 +23,12 @@ fn count(count: Known<u64>) -> String {
 /// A figure that needs samples.
 fn sampled(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// One of the kernel's own counts, which may have grown where the trace does not reach.
+fn at_least(total: Known<u64>, exact: bool) -> String {
+    let mark = if exact || total.is_none() { "" } else { ">=" };
+    format!("{mark}{}", count(total))
 }
 
 fn rate(rate: Known<f64>) -> String {
@@ -72,7 +78,8 @@ impl fmt::Display for Report {
             self.interrupt_table(),
             self.object_table(),
         ];
-        for table in tables.iter().filter(|table| !table.is_empty()) {
+        let tables = tables.into_iter().chain(self.protection_tables());
+        for table in tables.filter(|table| !table.is_empty()) {
             write!(f, "\n{table}")?;
         }
         Ok(())
@@ -289,6 +296,111 @@ impl Report {
                 grouped(object.timeouts),
             ];
             table.row(cells.into_iter().chain(spread(&object.blocked_ns)));
+        }
+        table
+    }
+
+    pub(crate) fn protection_tables(&self) -> [TextTable; 4] {
+        [
+            self.partition_table(),
+            self.denial_table(),
+            self.budget_table(),
+            self.share_table(),
+        ]
+    }
+
+    fn partition_table(&self) -> TextTable {
+        let mut table = TextTable::new(&[
+            "Partition",
+            "state",
+            ">threads",
+            ">CPU",
+            ">faults",
+            ">restarts",
+            ">denials",
+            "last fault",
+        ]);
+        for partition in &self.partitions {
+            let last_fault = match (&partition.last_fault, partition.exact) {
+                (None, false) => UNKNOWN.into(),
+                (fault, _) => sampled(fault.as_ref()),
+            };
+            table.row([
+                partition.name.clone(),
+                known(partition.state),
+                partition.threads.len().to_string(),
+                cpu(partition.cpu),
+                at_least(partition.faults, partition.exact),
+                at_least(partition.restarts, partition.exact),
+                at_least(partition.denials, partition.exact),
+                last_fault,
+            ]);
+        }
+        table
+    }
+
+    fn denial_table(&self) -> TextTable {
+        let mut table = TextTable::new(&["Denied to", ">count", "reason", "handle", "needs", "at"]);
+        for partition in &self.partitions {
+            for DeniedReport { denial, count } in &partition.denied {
+                table.row([
+                    partition.name.clone(),
+                    grouped(*count),
+                    denial.reason.into(),
+                    sampled(denial.handle.as_ref()),
+                    sampled(denial.right.as_ref()),
+                    sampled(denial.site.as_ref()),
+                ]);
+            }
+        }
+        table
+    }
+
+    fn budget_table(&self) -> TextTable {
+        let mut table = TextTable::new(&[
+            "Budget of",
+            "policy",
+            ">capacity",
+            ">period",
+            ">overruns",
+            ">suspended",
+            ">demoted",
+            ">throttled",
+            ">misses",
+            ">worst",
+        ]);
+        for budget in &self.budgets {
+            let time = |ns| sampled(Some(Ns(ns)).filter(|_| ns > 0));
+            table.row([
+                budget.thread.clone(),
+                sampled(budget.policy),
+                sampled(budget.capacity_ns.map(Ns)),
+                sampled(budget.policy.map(|_| known(budget.period_ns.map(Ns)))),
+                sampled(
+                    budget
+                        .policy
+                        .map(|_| at_least(budget.overruns, budget.exact)),
+                ),
+                time(budget.suspended_ns),
+                time(budget.demoted_ns),
+                time(budget.throttled_ns),
+                at_least(budget.misses, budget.exact),
+                sampled(budget.worst_miss_ns.map(Ns)),
+            ]);
+        }
+        table
+    }
+
+    fn share_table(&self) -> TextTable {
+        let mut table = TextTable::new(&["Share", ">allowed", ">window", ">CPU", ">throttles"]);
+        for share in &self.shares {
+            table.row([
+                share.name.clone(),
+                known(share.percent.map(|percent| format!("{percent}%"))),
+                known(share.window_ns.map(Ns)),
+                cpu(share.cpu),
+                grouped(share.throttles),
+            ]);
         }
         table
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{BitStats, ConsumeCounts, LastSetter, SetCounts, Who};
 use crate::histogram::Summary;
-use crate::model::{Known, Model, Moment, ThreadIx};
+use crate::model::{Context, Known, Model, Moment, ThreadIx};
 use crate::table::{HEADING, TextTable};
 use crate::units::{Ns, counted, grouped};
 
@@ -27,12 +27,15 @@ pub struct BitReport {
     pub waited_ns: Summary,
     pub setters: Vec<SetterReport>,
     pub consumers: Vec<ConsumerReport>,
+    #[serde(skip)]
+    has_partitions: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SetterReport {
     pub context: Known<String>,
     pub kind: Known<&'static str>,
+    pub partition: Known<String>,
     pub site: Known<String>,
     pub via: Option<String>,
     pub count: u64,
@@ -87,6 +90,7 @@ impl BitReport {
             waited_ns: stats.waited.summary(),
             setters,
             consumers: consumers(model, stats),
+            has_partitions: model.has_partitions(),
         }
     }
 }
@@ -111,6 +115,7 @@ fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
         .map(|((context, via, site), counts)| SetterReport {
             context: model.name(context).map(String::from),
             kind: context.kind(),
+            partition: model.partition_name(context).map(String::from),
             site: site.clone(),
             via: via.map(|object| model[object].name.clone()),
             count: counts.count,
@@ -172,9 +177,13 @@ impl fmt::Display for BitReport {
             ">woke",
         ]);
         for setter in &self.setters {
+            let kind = or_unknown(setter.kind);
             table.row([
                 format!("  {}", or_unknown(setter.context.as_deref())),
-                or_unknown(setter.kind),
+                match self.has_partitions && setter.kind != Context::Kernel.kind() {
+                    true => format!("{kind} in {}", or_unknown(setter.partition.as_deref())),
+                    false => kind,
+                },
                 setter.via.clone().unwrap_or_else(|| "-".into()),
                 or_unknown(setter.site.as_deref()),
                 grouped(setter.count),

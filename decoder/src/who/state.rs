@@ -43,6 +43,9 @@ pub struct PendingBit {
 #[derive(Clone, Debug, Serialize)]
 pub struct LastSetter {
     pub context: Known<String>,
+    pub partition: Known<String>,
+    #[serde(skip)]
+    has_partitions: bool,
     pub site: Known<String>,
     pub via: Option<String>,
     pub time_ns: Known<u64>,
@@ -130,6 +133,8 @@ impl LastSetter {
     pub(super) fn new(model: &Model, setter: &Setter) -> Self {
         Self {
             context: model.name(setter.context).map(String::from),
+            partition: model.partition_name(setter.context).map(String::from),
+            has_partitions: model.has_partitions(),
             site: model.site_label(setter.site),
             via: setter.via.map(|object| model[object].name.clone()),
             time_ns: setter.time,
@@ -140,6 +145,9 @@ impl LastSetter {
 impl fmt::Display for LastSetter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.context.as_deref().unwrap_or("?"))?;
+        if self.has_partitions && self.context != self.partition {
+            write!(f, " in {}", self.partition.as_deref().unwrap_or("?"))?;
+        }
         if let Some(via) = &self.via {
             write!(f, " via {via}")?;
         }

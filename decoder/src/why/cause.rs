@@ -25,6 +25,14 @@ pub enum PartKind {
     CriticalSection,
     /// The queue had not been started.
     NotStarted,
+    /// The queue's partition was stopped.
+    PartitionStopped,
+    /// The thread had used up its budget, and was suspended until its refill.
+    BudgetSuspension,
+    /// The thread had used up its budget and was demoted, so a less urgent one was running.
+    BudgetDemotion,
+    /// The thread's share was throttled, so a less urgent thread was running.
+    ShareThrottle,
     /// The kernel was switching threads, or between two handlers.
     Dispatch,
     /// The trace does not say.
@@ -43,6 +51,10 @@ impl PartKind {
             Self::SchedulerLock => "scheduler lock",
             Self::CriticalSection => "critical section",
             Self::NotStarted => "not started",
+            Self::PartitionStopped => "stopped partition",
+            Self::BudgetSuspension => "budget suspension",
+            Self::BudgetDemotion => "budget demotion",
+            Self::ShareThrottle => "share throttle",
             Self::Dispatch => "dispatch",
             Self::Unattributed => "unattributed",
         }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Delay;
 use super::cause::{Cause, PartKind, Shares};
 use super::chain::Hop;
-use crate::model::{Context, Model, Moment, Site};
+use crate::model::{Context, Model, Moment, Site, Thread, ThreadIx};
 use crate::units::Ns;
 
 /// The text form lists this many parts, and adds up the rest.
@@ -116,7 +116,7 @@ impl Explanation {
         let unseen = unseen_interrupts(model, delay.waiter.build_id);
         let mut sums = BTreeMap::new();
         for &(cause, ns) in shares.iter().chain([&rest]).filter(|&&(_, ns)| ns > 0) {
-            let part = Part::new(model, cause, delay.waiter.build_id, unseen.as_deref());
+            let part = Part::new(model, cause, delay.waiter.thread, unseen.as_deref());
             let key = (
                 part.kind,
                 part.name.clone(),
@@ -210,7 +210,12 @@ impl Part {
         }
     }
 
-    fn new(model: &Model, cause: Cause, build_id: u32, unseen: Option<&str>) -> Self {
+    fn new(model: &Model, cause: Cause, waiter: ThreadIx, unseen: Option<&str>) -> Self {
+        let Thread {
+            build_id,
+            ref protection,
+            ..
+        } = model[waiter];
         let who = model.name(cause.context).map(str::to_owned);
         let (kind, name, detail) = match (cause.kind, cause.context, unseen) {
             (PartKind::Blocked, ..) => {
@@ -218,6 +223,28 @@ impl Part {
                 (cause.kind, who, Some(wait))
             }
             (PartKind::NotStarted | PartKind::CriticalSection, ..) => (cause.kind, who, None),
+            (PartKind::PartitionStopped, ..) => {
+                let name = model.partition_name(cause.context);
+                (cause.kind, name.map(str::to_owned), None)
+            }
+            (PartKind::BudgetSuspension, ..) => {
+                let detail = protection.budget.map(|budget| match budget.period {
+                    Some(period) => {
+                        format!("it had used its {} in {}", Ns(budget.capacity), Ns(period))
+                    }
+                    None => format!("it had used its {}", Ns(budget.capacity)),
+                });
+                (cause.kind, who, detail)
+            }
+            (PartKind::BudgetDemotion | PartKind::ShareThrottle, ..) => {
+                let name = match (cause.kind, protection.share) {
+                    (PartKind::ShareThrottle, Some(share)) => &model[share].name,
+                    _ => &model[waiter].name,
+                };
+                let or_unseen = unseen.map(|unseen| format!(" or {unseen}"));
+                let ran = |who| format!("{who}{} ran instead", or_unseen.unwrap_or_default());
+                (cause.kind, Some(name.clone()), who.map(ran))
+            }
             (PartKind::Unattributed, Context::Unknown, _) => (cause.kind, None, None),
             // An interrupt that the trace does not show looks like time spent beneath it.
             (_, _, Some(unseen)) => {

@@ -3,10 +3,10 @@
 //! The tape has a fixed length. When it is full, the part that an open wait still needs is folded
 //! into sums by cause: one sum from each pending submit or wake to the next.
 
-use emb_trace_format::{SiteId, WaitReason};
+use emb_trace_format::{PartitionRun, SiteId, WaitReason};
 
 use super::cause::{Cause, Holder, PartKind, Shares, Tally};
-use crate::model::{Context, ItemIx, Model, ObjectIx, Per, ThreadIx, ThreadState};
+use crate::model::{Context, ItemIx, Model, ObjectIx, Per, Restraint, ThreadIx, ThreadState};
 
 /// With the chains, this many slices stay in a second-level cache.
 const SLICES: usize = 8192;
@@ -62,7 +62,7 @@ enum Guard {
 struct Past {
     /// Sums for the time before the tape, each from the given time to that of the next.
     folded: Vec<(u64, Shares)>,
-    /// When it could not have run, whatever else did.
+    /// When it could not have run, whatever else did, or only after less urgent threads.
     holds: Vec<Hold>,
     held: Option<Hold>,
 }
@@ -94,8 +94,9 @@ impl Waiter {
     }
 
     /// Why it was not served during `ns` of `activity`, though it was ready.
+    /// `outranked` is why less urgent threads came first, if they did.
     #[inline]
-    fn cause(&self, activity: Activity, ns: u64) -> Cause {
+    fn cause(&self, activity: Activity, ns: u64, outranked: Option<PartKind>) -> Cause {
         let of = |kind| Cause::of(kind, activity.context);
         let at = |kind, site| Cause { site, ..of(kind) };
         let own = activity.thread == Some(self.thread);
@@ -110,6 +111,13 @@ impl Waiter {
             (_, Guard::Masked(site)) if !own => at(PartKind::CriticalSection, site),
             (_, Guard::Locked(site)) if !own => at(PartKind::SchedulerLock, site),
             (_, guard) if !own && !less_urgent && guard != Guard::Idle => of(PartKind::Thread),
+            (_, guard)
+                if !own
+                    && guard != Guard::Idle
+                    && let Some(kind) = outranked =>
+            {
+                of(kind)
+            }
             _ if ns > self.longest_dispatch => of(PartKind::Unattributed),
             _ => Cause::of(PartKind::Dispatch, Context::Unknown),
         }
@@ -156,6 +164,9 @@ impl Tape {
         if model.context() == Context::Unknown {
             (self.lock_site, self.masked_site) = (SiteId::NONE, None);
         }
+        for &thread in model.restrained() {
+            self.reassess(model, thread);
+        }
     }
 
     /// A wait for `queue` begins, which may be held up by something from before the tape.
@@ -187,8 +198,24 @@ impl Tape {
     }
 
     pub fn reassess_all(&mut self, model: &Model) {
-        for (queue, _) in model.queues() {
-            self.reassess(model, queue);
+        let queues = model.queues().map(|(queue, _)| queue);
+        for thread in queues.chain(model.restrained().iter().copied()) {
+            self.reassess(model, thread);
+        }
+    }
+
+    /// What restrains `thread` has been as it is since `since`, which may put the past in a new light.
+    pub fn restrained(&mut self, model: &Model, thread: ThreadIx, since: u64) {
+        self.reassess(model, thread);
+        let past = self.threads.at(thread);
+        if let (Some(hold), true) = (&mut past.held, since < model.now()) {
+            // A handler that was blocked meanwhile stays the cause for as long as it was.
+            hold.from = past
+                .holds
+                .last()
+                .map_or(since, |last| last.until)
+                .min(hold.from);
+            past.folded.clear();
         }
     }
 
@@ -274,15 +301,27 @@ impl Tape {
             for hold in holds.take_while(|hold| hold.from < until) {
                 let begin = hold.from.max(reached);
                 let end = hold.until.min(until).max(begin);
-                self.tally_ready(waiter, reached, begin, tally);
-                tally.add(hold.cause, end - begin);
+                self.tally_ready(waiter, reached, begin, None, tally);
+                match hold.cause.kind {
+                    kind @ (PartKind::BudgetDemotion | PartKind::ShareThrottle) => {
+                        self.tally_ready(waiter, begin, end, Some(kind), tally);
+                    }
+                    _ => tally.add(hold.cause, end - begin),
+                }
                 reached = end;
             }
         }
-        self.tally_ready(waiter, reached, until, tally);
+        self.tally_ready(waiter, reached, until, None, tally);
     }
 
-    fn tally_ready(&self, waiter: Waiter, mut from: u64, until: u64, tally: &mut Tally) {
+    fn tally_ready(
+        &self,
+        waiter: Waiter,
+        mut from: u64,
+        until: u64,
+        outranked: Option<PartKind>,
+        tally: &mut Tally,
+    ) {
         let first = self.slices.partition_point(|slice| slice.end <= from);
         let mut slices = self.slices[first..].iter().peekable();
         while from < until
@@ -294,7 +333,7 @@ impl Tape {
                 slice = next;
             }
             let ns = slice.end.min(until).saturating_sub(from);
-            tally.add(waiter.cause(slice.activity, ns), ns);
+            tally.add(waiter.cause(slice.activity, ns, outranked), ns);
             from += ns;
         }
     }
@@ -304,8 +343,8 @@ impl Tape {
 fn obstacle(model: &Model, queue: ThreadIx) -> Option<Cause> {
     let thread = &model[queue];
     match thread.state {
-        ThreadState::Ready { .. } => None,
-        ThreadState::Blocked(wait) if wait.reason == WaitReason::Work => None,
+        ThreadState::Ready { .. } => restraint(model, queue),
+        ThreadState::Blocked(wait) if wait.reason == WaitReason::Work => restraint(model, queue),
         ThreadState::Blocked(wait) => Some(Cause {
             kind: PartKind::Blocked,
             context: (thread.queue.running_item()).map_or(Context::Thread(queue), Context::Item),
@@ -316,9 +355,14 @@ fn obstacle(model: &Model, queue: ThreadIx) -> Option<Cause> {
                 .and_then(|mutex| holder(model, mutex)),
         }),
         ThreadState::Unstarted | ThreadState::Terminated => {
-            Some(Cause::of(PartKind::NotStarted, Context::Thread(queue)))
+            let run = (thread.protection.partition.flatten()).and_then(|it| model[it].run);
+            let kind = match run {
+                Some(PartitionRun::Stopped) => PartKind::PartitionStopped,
+                _ => PartKind::NotStarted,
+            };
+            Some(Cause::of(kind, Context::Thread(queue)))
         }
-        ThreadState::Unknown if model.running_thread() == Some(queue) => None,
+        ThreadState::Unknown if model.running_thread() == Some(queue) => restraint(model, queue),
         ThreadState::Unknown => Some(Cause::UNKNOWN),
     }
 }
@@ -332,6 +376,18 @@ fn holder(model: &Model, mutex: ObjectIx) -> Option<Holder> {
             .map_or(SiteId::NONE, |locking| locking.site.id),
         wait: (model[thread].wait()).map(|wait| (wait.reason, wait.object, wait.site.id)),
     })
+}
+
+fn restraint(model: &Model, thread: ThreadIx) -> Option<Cause> {
+    let protection = &model[thread].protection;
+    let kind = match (protection.restraint(), protection.overrun) {
+        (Some(Restraint::Suspended), _) => PartKind::BudgetSuspension,
+        (_, Some(Some(overrun))) if overrun.policy.is_none() => return Some(Cause::UNKNOWN),
+        (Some(Restraint::Demoted), _) => PartKind::BudgetDemotion,
+        (Some(Restraint::Throttled), _) => PartKind::ShareThrottle,
+        (None, _) => return None,
+    };
+    Some(Cause::of(kind, Context::Thread(thread)))
 }
 
 /// When each open wait for `thread` began: its own since a wake, or those of its queue's items.

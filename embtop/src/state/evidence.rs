@@ -46,7 +46,7 @@ impl Evidence {
             subject: match finding.guilty {
                 Subject::Code(context) => context,
                 Subject::Bit(thread, _) => Context::Thread(thread),
-                Subject::Trace | Subject::Object(_) => Context::Unknown,
+                Subject::Trace | Subject::Object(_) | Subject::Partition(_) => Context::Unknown,
             },
             at: Moment {
                 boot: finding.boot,

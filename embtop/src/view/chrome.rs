@@ -159,8 +159,10 @@ fn button(canvas: &mut Canvas<'_>, area: &mut Rect, spans: Vec<Span<'_>>, action
 }
 
 fn tabs(canvas: &mut Canvas<'_>, mut area: Rect, app: &App) {
-    let is_narrow = area.width < 68;
-    for (index, (name, page)) in TABS.into_iter().enumerate() {
+    let tabs = app.tabs(canvas.state);
+    let needed: usize = tabs.iter().map(|(name, _)| name.len() + " 1  ".len()).sum();
+    let is_narrow = usize::from(area.width) < needed;
+    for (index, &(name, page)) in tabs.iter().enumerate() {
         let is_open = page == app.path[0];
         let style = |closed: Style| {
             if is_open {
@@ -297,7 +299,7 @@ fn hints(canvas: &mut Canvas<'_>, mut area: Rect, app: &App, paused: bool) {
             vec![enter("timeline"), ("e", "events", Action::Events), pause]
         }
         Page::Bits => vec![enter("history"), pause, sort, filter],
-        Page::Threads => vec![enter("open"), pause, sort, filter],
+        Page::Threads | Page::Protection => vec![enter("open"), pause, sort, filter],
         Page::Timeline => vec![
             ("+-", "zoom", Action::Zoom(1)),
             ("←→", "pan", Action::Side(-1)),

@@ -7,7 +7,7 @@ use super::Canvas;
 use super::look::{BLUE, BOLD};
 
 const KEYS: [(&str, &str); 19] = [
-    ("1-6  Tab", "change view"),
+    ("1-7  Tab", "change view"),
     (
         "↑ ↓  k j",
         "move; also PgUp, PgDn, Home or g, End or G, and the wheel",

@@ -6,6 +6,7 @@ use emb_decoder::listing::{self, Field};
 use emb_decoder::model::{Context, Model, Notice, Step, bit_numbers, class_names};
 use emb_decoder::symbols::{Level, Symbols, printable};
 use emb_decoder::units::{Ns, Time, counted};
+use emb_trace_format::Event;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
@@ -43,7 +44,7 @@ fn parts(model: &Model, block: &Block, row: &Row) -> [Span<'static>; 3] {
     match &row.entry {
         Entry::Event(step) => [
             name_of(model, step.context).patch_style(colour(step.context)),
-            listing::name(&step.event).into(),
+            Span::styled(listing::name(&step.event), gravity(&step.event)),
             fields(model, model.symbols_of(block.boot.build_id), step).into(),
         ],
         Entry::Log(stamped) => {
@@ -111,12 +112,23 @@ pub fn in_full(model: &Model, block: &Block, row: &Row) -> String {
     format!("{who} {what} {details}")
 }
 
+fn gravity(event: &Event) -> Style {
+    match event {
+        Event::Fault { .. } | Event::PartitionFault { .. } => ALARM,
+        Event::Denial { .. }
+        | Event::BudgetOverrun { .. }
+        | Event::CriticalOverrun { .. }
+        | Event::DeadlineMiss { .. } => AMBER,
+        _ => PLAIN,
+    }
+}
+
 fn colour(context: Context) -> Style {
     match context {
         Context::Interrupt(_) | Context::Timer(_) => PURPLE,
         Context::Item(_) => GREEN,
         Context::Thread(_) => BLUE,
-        Context::Unknown | Context::Main => PLAIN,
+        Context::Unknown | Context::Main | Context::Kernel => PLAIN,
     }
 }
 
@@ -142,6 +154,7 @@ fn fields(model: &Model, symbols: &dyn Symbols, step: &Step) -> String {
                 bit_numbers(mask).map(name).collect::<Vec<_>>().join("|")
             }
             Field::Address(address) => format!("{address:#x}"),
+            Field::Variable(address) => symbols.variable_label(address),
             Field::Nanos(ns) => Ns(ns).to_string().replace(' ', ""),
             Field::Number(number) => number.to_string(),
             Field::Signed(number) => number.to_string(),

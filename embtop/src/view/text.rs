@@ -100,8 +100,11 @@ pub fn setter(model: &Model, setter: &Setter) -> Line<'static> {
     let via = setter
         .via
         .map(|object| faint(format!(" via {}", model[object].name)));
+    let partition = (model.partition_of(setter.context).flatten())
+        .map(|partition| faint(format!(" in {}", model[partition].name)));
     [name_of(model, setter.context)]
         .into_iter()
+        .chain(partition)
         .chain(via)
         .collect()
 }

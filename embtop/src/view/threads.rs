@@ -96,6 +96,9 @@ fn thread(canvas: &Canvas<'_>, index: ThreadIx) -> Record {
     let (thread, report) = (&model[index], canvas.stats().thread(model, index));
     let state = match thread.state {
         _ if thread.suspended == Some(true) => Span::styled("suspended", AMBER),
+        ThreadState::Ready { .. } if let Some(held) = thread.protection.restraint() => {
+            super::protection::restraint(held)
+        }
         ThreadState::Unknown => text::unknown(),
         ThreadState::Unstarted => faint("unstarted"),
         ThreadState::Terminated => faint("ended"),

@@ -19,7 +19,12 @@ const HISTOGRAM_LABELS: u16 = 23;
 fn colour(kind: PartKind) -> Style {
     match kind {
         PartKind::Handler => GREEN,
-        PartKind::Blocked | PartKind::NotStarted => RED,
+        PartKind::Blocked
+        | PartKind::NotStarted
+        | PartKind::PartitionStopped
+        | PartKind::BudgetSuspension
+        | PartKind::BudgetDemotion
+        | PartKind::ShareThrottle => RED,
         PartKind::Interrupt | PartKind::Timer => PURPLE,
         PartKind::Thread => BLUE,
         PartKind::SchedulerLock | PartKind::CriticalSection => AMBER,

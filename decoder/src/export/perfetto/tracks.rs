@@ -1,9 +1,9 @@
 //! The tracks of a Perfetto trace, and the slices that are open on each.
 
-use emb_trace_format::LabelId;
+use emb_trace_format::{Event, LabelId};
 
 use super::packets::{Mark, Packets};
-use crate::model::{Context, Interner, IrqIx, Ix, Model, ThreadIx};
+use crate::model::{Context, Interner, IrqIx, Ix, Model, PartitionIx, Step, ThreadIx};
 use crate::symbols::printable;
 
 /// Only a false trace has more tracks than this. Further ones are drawn on the first.
@@ -24,6 +24,10 @@ pub enum Track {
     /// Spans may end in any order, so each label has a track in each context.
     Span(Context, LabelId),
     Value(LabelId),
+    /// A partition's faults and denials, and when it is stopped.
+    Partition(PartitionIx),
+    /// A thread's overruns and misses, and when its budget or share holds it back.
+    Restraint(ThreadIx),
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +36,7 @@ pub enum Group {
     Threads,
     Queues,
     Application,
+    Protection,
 }
 
 pub fn label(model: &Model, id: LabelId) -> String {
@@ -44,7 +49,7 @@ impl Track {
     #[inline]
     pub fn of(model: &Model, context: Context) -> Self {
         match context {
-            Context::Unknown | Context::Main => Self::Trace,
+            Context::Unknown | Context::Main | Context::Kernel => Self::Trace,
             Context::Thread(thread) => Self::Thread(thread),
             Context::Item(item) => model[item].queue.map_or(Self::Trace, Self::Queue),
             Context::Interrupt(irq) => Self::Interrupt(irq),
@@ -52,6 +57,28 @@ impl Track {
                 .running_interrupt()
                 .map_or(Self::Trace, Self::Interrupt),
         }
+    }
+
+    /// Where an event is drawn: with what it protects against, or else with who raised it.
+    #[inline]
+    pub fn of_event(model: &Model, step: &Step) -> Self {
+        let subject = match step.event {
+            Event::PartitionFault { partition, .. }
+            | Event::PartitionStop { partition, .. }
+            | Event::PartitionRestart { partition, .. }
+            | Event::Denial { partition, .. } => {
+                model.partitions().find(partition).map(Self::Partition)
+            }
+            Event::BudgetOverrun { thread, .. }
+            | Event::BudgetReplenish { thread, .. }
+            | Event::DeadlineMiss { thread, .. }
+            | Event::ThreadThrottle { thread, .. }
+            | Event::CriticalOverrun { thread, .. } => {
+                model.threads().find(thread).map(Self::Restraint)
+            }
+            _ => None,
+        };
+        subject.unwrap_or_else(|| Self::of(model, step.context))
     }
 
     #[inline]
@@ -66,6 +93,8 @@ impl Track {
             Self::Length(queue) => (6, queue.index() as u64),
             Self::Span(context, label) => (7, u64::from(context.key()) << 32 | u64::from(label.0)),
             Self::Value(label) => (8, label.0.into()),
+            Self::Partition(partition) => (9, partition.index() as u64),
+            Self::Restraint(thread) => (10, thread.index() as u64),
         };
         which << 4 | kind
     }
@@ -78,6 +107,12 @@ impl Track {
             Self::Group(Group::Threads) => (None, "Threads".into()),
             Self::Group(Group::Queues) => (None, "Work queues".into()),
             Self::Group(Group::Application) => (None, "Spans and values".into()),
+            Self::Group(Group::Protection) => (None, "Partitions and budgets".into()),
+            Self::Partition(it) => (Some(Group::Protection), model[it].name.clone()),
+            Self::Restraint(it) => (
+                Some(Group::Protection),
+                format!("{} budget", model[it].name),
+            ),
             Self::Thread(thread) => (Some(Group::Threads), model[thread].name.clone()),
             Self::Interrupt(irq) => (Some(Group::Interrupts), model[irq].name.clone()),
             Self::Queue(queue) => (Some(Group::Queues), model[queue].name.clone()),
