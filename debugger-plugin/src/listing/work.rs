@@ -225,7 +225,7 @@ pub fn one(look: &mut Inspection<'_>, wanted: &str) -> Result<OneItem> {
         .filter(|(running, _)| running.id == id);
     Ok(OneItem {
         names: Names::of(look, &item),
-        address,
+        address: look.address(id),
         state: match (item.state, timer) {
             (WorkState::Idle, Some(_)) => "delayed",
             (state, _) => state.name(),
