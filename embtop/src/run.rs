@@ -161,16 +161,16 @@ fn check_outputs(options: &Options) -> Result<()> {
 
 fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
-    let mut signals = vec![signal::SIGINT, signal::SIGTERM];
-    #[cfg(unix)]
-    {
-        signals.push(signal::SIGQUIT);
+    let signals = [
+        Some(signal::SIGINT),
+        Some(signal::SIGTERM),
+        #[cfg(unix)]
+        Some(signal::SIGQUIT),
         // Under nohup neither is a terminal, and a handler would undo its work.
-        signals.extend(
-            (io::stdout().is_terminal() || io::stderr().is_terminal()).then_some(signal::SIGHUP),
-        );
-    }
-    for signal in signals {
+        #[cfg(unix)]
+        (io::stdout().is_terminal() || io::stderr().is_terminal()).then_some(signal::SIGHUP),
+    ];
+    for signal in signals.into_iter().flatten() {
         signal_hook::flag::register(signal, stop.clone())?;
     }
     Ok(stop)
