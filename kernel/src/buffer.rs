@@ -36,6 +36,17 @@ pub(crate) trait Buffer: Copy {
     fn slots(self) -> usize;
     /// The size of a slot. For a pipe, whose slots are bytes, its trigger level.
     fn unit(self) -> usize;
+
+    /// Copies one slot's worth. Where the type is known, so is the alignment.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`]. Both are aligned for a slot, if this knows their type.
+    #[inline(always)]
+    unsafe fn copy_slot(self, from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { copy(from, to, self.unit()) }
+    }
 }
 
 /// The bytes of `value`, padding included.

@@ -207,14 +207,16 @@ impl Thread {
         #[cold]
         fn not_satisfied(outcome: &Outcome, site: Site) -> Result {
             port::await_switch();
-            let status = outcome.status.load(Relaxed);
-            match WakeResult::from_code(status.wrapping_sub(WAIT_ENDED).into()) {
-                _ if status == 0 => Ok(()),
-                Some(WakeResult::Timeout) => Err(Error::Timeout),
-                Some(WakeResult::Canceled) => Err(Error::Canceled),
-                Some(WakeResult::Destroyed) => Err(Error::Destroyed),
-                #[cfg(emb_isolated)]
-                Some(WakeResult::Stale) => Err(Error::Stale),
+            const TIMEOUT: u8 = WAIT_ENDED | WakeResult::Timeout as u8;
+            const CANCELED: u8 = WAIT_ENDED | WakeResult::Canceled as u8;
+            const DESTROYED: u8 = WAIT_ENDED | WakeResult::Destroyed as u8;
+            const STALE: u8 = WAIT_ENDED | WakeResult::Stale as u8;
+            match outcome.status.load(Relaxed) {
+                0 => Ok(()),
+                TIMEOUT => Err(Error::Timeout),
+                CANCELED => Err(Error::Canceled),
+                DESTROYED => Err(Error::Destroyed),
+                STALE if cfg!(emb_isolated) => Err(Error::Stale),
                 // Still blocked, so the switch was masked. There is no way back, even in release.
                 _ => fault::raise(FaultKind::ApiContext, site),
             }

@@ -8,7 +8,7 @@ use core::{fmt, ptr, slice};
 use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
 
-use crate::buffer::{self, Buffer, Header, bytes_of};
+use crate::buffer::{Buffer, Header, bytes_of};
 use crate::lock::Locked;
 use crate::object::{Object, waitable};
 use crate::time::{Instant, Timeout};
@@ -69,6 +69,12 @@ impl<T, const N: usize> Buffer for &'static MessageQueue<T, N> {
 
     fn unit(self) -> usize {
         size_of::<T>()
+    }
+
+    #[inline(always)]
+    unsafe fn copy_slot(self, from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<T>().copy_to_nonoverlapping(to.cast(), 1) }
     }
 }
 
@@ -284,7 +290,7 @@ fn deliver(queue: impl Buffer, lock: Locked<'_>, parcel: &Parcel, site: Site) ->
     }
     if let Some((receiver, room)) = first_waiter(object, lock) {
         // SAFETY: both parcels have the size of a slot.
-        unsafe { buffer::copy(parcel.message, room.message, queue.unit()) };
+        unsafe { queue.copy_slot(parcel.message, room.message) };
         receiver.hand_off(lock, object, 0, site);
     } else {
         store(queue, lock, parcel, length);
@@ -302,7 +308,7 @@ fn collect(queue: impl Buffer, lock: Locked<'_>, room: &Parcel, site: Site) -> O
     let (left, head) = (object.fill(lock).checked_sub(1)?, cursor.get(lock));
     let oldest = slot(queue, head.replace((head.get() + 1) % queue.slots()));
     // SAFETY: the level was not zero, so that slot holds a message. It no longer counts.
-    unsafe { buffer::copy(oldest, room.message, queue.unit()) };
+    unsafe { queue.copy_slot(oldest, room.message) };
     if let Some((sender, parcel)) = first_waiter(object, lock) {
         store(queue, lock, parcel, left);
         object.get(lock, queue.slots() as u32, site);
@@ -321,7 +327,7 @@ fn store(queue: impl Buffer, lock: Locked<'_>, parcel: &Parcel, length: usize) {
         head.set(index);
     }
     // SAFETY: the lock is held, and no reference to a slot's contents ever exists.
-    unsafe { buffer::copy(parcel.message, slot(queue, index), queue.unit()) };
+    unsafe { queue.copy_slot(parcel.message, slot(queue, index)) };
 }
 
 #[inline(always)]
