@@ -1,5 +1,6 @@
 //! The kernel's tests, on the sim port and on QEMU.
 
+mod budgets;
 mod explorer;
 mod masking;
 mod qemu;

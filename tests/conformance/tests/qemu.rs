@@ -2,9 +2,12 @@
 
 use emb_board::{Firmware, Machine, PATIENCE, Qemu};
 
-use crate::support::{NOT_IN_TINY, SLICED, Settings, assert_all_passed, is_long};
+use crate::support::{
+    NOT_IN_TINY, SLICED, Settings, assert_all_passed, assert_budgets_passed, is_long,
+};
 
 const CHECKED: (&str, &str) = ("EMB_CHECKED", "1");
+const BUDGETS: (&str, &str) = ("EMB_BUDGETS", "1");
 const CEILING: (&str, &str) = ("EMB_CEILING", "64");
 const TINY: (&str, &str) = ("EMB_PROFILE", "tiny");
 const TICKED: (&str, &str) = ("CONFORMANCE_TICKED", "1");
@@ -38,6 +41,9 @@ fn conforms(machine: Machine, builds: [Settings; 2]) {
             .run(PATIENCE * 3)
             .unwrap();
         assert_all_passed(&outcome.output, &left_out);
+        if settings.contains(&BUDGETS) {
+            assert_budgets_passed(&outcome.output);
+        }
     }
 }
 
@@ -58,7 +64,7 @@ fn cortex_m0_tiny() {
 fn cortex_m3() {
     conforms(
         Machine::Mps2An385,
-        [&[("EMB_PRIORITIES", "256"), SLICED], &[CHECKED]],
+        [&[("EMB_PRIORITIES", "256"), SLICED, BUDGETS], &[CHECKED]],
     );
 }
 
@@ -67,7 +73,13 @@ fn cortex_m4f() {
     conforms(
         Machine::Mps2An386,
         [
-            &[CHECKED, TICKED, CEILING, ("EMB_INHERITANCE_DEPTH", "3")],
+            &[
+                CHECKED,
+                TICKED,
+                CEILING,
+                BUDGETS,
+                ("EMB_INHERITANCE_DEPTH", "3"),
+            ],
             &[CEILING],
         ],
     );

@@ -11,12 +11,13 @@ pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
 pub const SLICED: (&str, &str) = ("EMB_TIMESLICE_US", "8000");
 
-/// Optimised, because the explorer runs on it. It has every option that the default lacks.
+/// Optimised, because the explorer runs on it. It differs from the default in every option.
 pub static RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
     let settings = [
         ("EMB_CHECKED", "0"),
         ("EMB_PRIORITIES", "40"),
         ("EMB_NOTIFY_BITS", "16"),
+        ("EMB_BUDGETS", "0"),
         SLICED,
     ];
     simulator(repository(), "release", &["--release"], &settings)
@@ -74,7 +75,19 @@ pub fn output(command: &mut Command) -> String {
 /// Asserts that `output` shows every case passing, but for those that the build leaves out.
 #[track_caller]
 pub fn assert_all_passed(output: &str, left_out: &[&str]) {
+    assert_passed(output, |subject| subject != "temporal", left_out);
+}
+
+/// Asserts the same of the cases that only a build with budgets has.
+#[track_caller]
+pub fn assert_budgets_passed(output: &str) {
+    assert_passed(output, |subject| subject == "temporal", &[]);
+}
+
+#[track_caller]
+fn assert_passed(output: &str, subjects: fn(&str) -> bool, left_out: &[&str]) {
     let missing: Vec<_> = emb_conformance::cases()
+        .filter(|case| subjects(case.subject))
         .filter(|case| {
             !output
                 .lines()

@@ -27,6 +27,13 @@ pub mod mutex;
 mod notify;
 pub mod scheduling;
 pub mod sync;
+#[cfg(emb_budgets)]
+mod temporal;
+#[cfg(not(emb_budgets))]
+mod temporal {
+    use super::Context;
+    pub(super) const CASES: &[(&str, fn(&Context))] = &[];
+}
 mod threads;
 pub mod time;
 mod work;
@@ -38,7 +45,7 @@ pub fn cases() -> impl Iterator<Item = Case> {
     }
     let subjects = subjects!(
         notify, binding, work, delayed, misuse, scheduling, threads, time, mutex, sync, ipc,
-        memory, destroy
+        memory, destroy, temporal
     );
     subjects.iter().flat_map(|&(subject, cases)| {
         cases.iter().map(move |&(name, body)| Case {
