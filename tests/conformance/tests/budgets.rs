@@ -305,9 +305,9 @@ fn unmerged(run: &Run, granted: &[bool], period: usize) -> Vec<bool> {
                 starts.push(now);
             }
             let outstanding = starts.iter().filter(|&&at| at + period > now).count();
-            let interrupted = now > 0 && run.timeline[now - 1] == Step::Interrupt;
+            let interrupted = run.timeline.get(now + 1) == Some(&Step::Interrupt);
             if !before || interrupted || outstanding > emb::config::BUDGET_REFILLS {
-                merged_until = now + 1 + period;
+                merged_until = now + 2 + period;
             }
         }
         before
@@ -419,11 +419,11 @@ fn threads_within_their_limits_run_as_if_there_were_none() {
         for plan in &mut workload.plans {
             plan.priority = workload.random.within(1..4) as u8;
         }
-        let free = run(&workload);
+        let (free, mut random) = (run(&workload), Random(!seed));
         let is_overloaded = (free.timeline.windows(99)).any(|it| !it.contains(&Step::Idle));
         workload.shares = vec![1];
         for (index, plan) in workload.plans.iter_mut().enumerate() {
-            let period = workload.random.within(40..120);
+            let period = random.within(40..120);
             let capacity = most_in_a_window(&free.steps_of(index, 0), 2 * period) + 1;
             plan.limit = (capacity <= period).then_some(Limit {
                 capacity,
