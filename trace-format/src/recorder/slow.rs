@@ -67,7 +67,7 @@ impl Recorder<'_> {
         if request != self.adopted_request.get() {
             self.adopt_classes(source, now, request);
         }
-        // State records have no class, and are not counted.
+        // Optional events have tested their own class. State records have none, and are not counted.
         let class = CLASS_OF.get(kind as usize).copied().unwrap_or(0);
         let is_traced = source.exception() == self.traced_exception().0;
         let is_off = u32::from(class & !IMPLIES_SWITCH) & !self.classes::<S>().bits() != 0;
@@ -80,7 +80,7 @@ impl Recorder<'_> {
             return false;
         }
 
-        let (head, counted) = (&self.head, class != 0);
+        let (head, counted) = (&self.head, kind < wire::FIRST_STATE_KIND);
         let bytes = (HEAD_WORDS + body.len()) as u32 * 4;
         // After a pause a reader may have come, and a state record must not go to the spill ring.
         let is_prompt = counted && now.wrapping_sub(head.last.get()) >> DELTA_BITS == 0;
