@@ -10,12 +10,10 @@ mod identity;
 mod inspection;
 pub mod interrupt;
 pub mod listing;
-mod output;
 pub mod server;
 pub mod shim;
 mod source;
 mod table;
 
 pub use identity::check as check_build;
-pub use output::Output;
 pub use source::Source;

@@ -18,9 +18,9 @@ use anyhow::Result;
 use clap::Parser;
 use emb_decoder::elf::Elf;
 use emb_decoder::names::is_named;
+use emb_decoder::output_file::OutputFile;
 use serde::Serialize;
 
-use crate::Output;
 use crate::debuggee::Debuggee;
 use crate::inspection::Inspection;
 
@@ -183,7 +183,9 @@ impl<Source: clap::Args> Listing<Source> {
                 ..
             } => {
                 let mut look = look(debuggee)?;
-                trace::save(&mut look, path, *force)?;
+                let mut file = create(path, *force, &[elf.path()])?;
+                file.write(&trace::capture(&mut look)?)?;
+                file.finish()?;
                 Ok(saved(path, look.notes))
             }
             Self::Trace { last, .. } => report(look(debuggee)?, json, |look| {
@@ -194,7 +196,9 @@ impl<Source: clap::Args> Listing<Source> {
                 force,
                 ..
             } => {
-                Output::new(path, *force)?.write(&crash::bytes(elf, debuggee)?)?;
+                let mut file = create(path, *force, &[elf.path()])?;
+                file.write(&crash::bytes(elf, debuggee)?)?;
+                file.finish()?;
                 Ok(saved(path, Vec::new()))
             }
             Self::Crash { last, .. } => (self.run_offline(elf.path()))
@@ -217,6 +221,15 @@ impl<Source: clap::Args> Listing<Source> {
             }
         )
     }
+}
+
+/// Starts a file to save to. Standard output carries the listings, and inside a debugger the shim's requests.
+pub fn create(path: &Path, replace: bool, inputs: &[&Path]) -> Result<OutputFile> {
+    anyhow::ensure!(
+        path != Path::new("-"),
+        "this is saved only to a file; pass its name to -o"
+    );
+    OutputFile::create(path, replace, inputs)
 }
 
 /// Who typed a command.
@@ -317,7 +330,7 @@ fn choose<T>(wanted: &str, noun: &str, candidates: Vec<(String, u64, T)>) -> Res
 }
 
 /// Parses an address as `0x2000_0000`.
-pub fn parse_address(text: &str) -> Option<u64> {
+pub(crate) fn parse_address(text: &str) -> Option<u64> {
     let digits = text
         .strip_prefix("0x")
         .or_else(|| text.strip_prefix("0X"))?;

@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use emb_debugger_plugin::dump::{self, Dump};
-use emb_debugger_plugin::listing::{Listing, Report};
+use emb_debugger_plugin::listing::{self, Listing, Report};
 use emb_debugger_plugin::server::{LOOPBACK, Server};
 use emb_debugger_plugin::shim::{self, Debugger};
-use emb_debugger_plugin::{Output, Source, interrupt};
+use emb_debugger_plugin::{Source, interrupt};
 use emb_decoder::elf::Elf;
 
 const EXAMPLES: &str = "Examples:
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("embdbg: {error}");
+    eprintln!("embdbg: {error:#}");
     ExitCode::from(2)
 }
 
@@ -90,9 +90,16 @@ fn run(command: Command) -> Result<()> {
             force,
         } => {
             let elf = Elf::open(&source.elf)?;
-            let output = Output::new(&output, force)?;
+            let inputs: Vec<_> = source
+                .dump
+                .iter()
+                .chain([&source.elf])
+                .map(PathBuf::as_path)
+                .collect();
+            let mut file = listing::create(&output, force, &inputs)?;
             source.halt = true;
-            output.write(&source.look(&elf, |debuggee| dump::take(&elf, debuggee))?)?;
+            file.write(&source.look(&elf, |debuggee| dump::take(&elf, debuggee))?)?;
+            file.finish()?;
         }
         Command::Serve {
             source,

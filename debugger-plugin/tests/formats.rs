@@ -51,3 +51,23 @@ fn a_version_1_descriptor_and_dump_are_read() {
         );
     }
 }
+
+#[test]
+fn saving_never_replaces_an_input_or_spoils_an_earlier_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let [elf, dump, old] = ["elf", "embd", "embd"].map(fixture);
+    let [elf, dump, old] =
+        [(elf, "a.elf"), (dump, "a.embd"), (old, "old.embd")].map(|(from, to)| {
+            let to = directory.path().join(to);
+            std::fs::copy(from, &to).unwrap();
+            to.to_str().unwrap().to_owned()
+        });
+    let via = Via::new(&elf, &["--dump", &dump]);
+    for (command, input) in [("dump", &elf), ("dump", &dump), ("trace", &elf)] {
+        (via.run(&[command, "-o", input, "--force"])).refuses(&["is an input"]);
+    }
+    let of_nothing = Via::new(&elf, &["--dump", &elf]);
+    (of_nothing.run(&["dump", "-o", &old, "--force"])).refuses(&["is an ELF file"]);
+    assert_eq!(std::fs::read(old).unwrap(), std::fs::read(dump).unwrap());
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 3);
+}

@@ -16,6 +16,7 @@ pub mod listing;
 pub mod memory;
 pub mod model;
 pub mod names;
+pub mod output_file;
 pub mod session;
 pub mod snapshot;
 pub mod stats;

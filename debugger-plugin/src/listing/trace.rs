@@ -1,7 +1,6 @@
 //! `trace`: the flight recorder, printed or saved as a capture.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -74,12 +73,13 @@ pub fn list(look: &mut Inspection<'_>, last: usize) -> Result<Events> {
     Events::decode(stream(look)?, look.elf, last)
 }
 
-pub fn save(look: &mut Inspection<'_>, path: &Path, replace: bool) -> Result<()> {
+pub fn capture(look: &mut Inspection<'_>) -> Result<Vec<u8>> {
     let mut inputs = as_backlog(stream(look)?)
         .into_iter()
         .chain(look.snapshot.restatement().map(Input::Snapshot));
-    let mut writer = Writer::create(path, Arc::new(look.elf.clone()), replace)?;
-    Ok(inputs.try_for_each(|input| writer.write(&input))?)
+    let mut writer = Writer::new("the capture", Vec::new(), Arc::new(look.elf.clone()))?;
+    inputs.try_for_each(|input| writer.write(&input))?;
+    Ok(writer.into_inner())
 }
 
 impl Events {
