@@ -2,6 +2,7 @@
 
 mod arguments;
 mod budget;
+mod causes;
 mod samples;
 mod tripwire;
 mod unfinished;
@@ -13,15 +14,16 @@ use serde::Serialize;
 
 pub use arguments::BudgetArgs;
 pub use budget::{Budget, BudgetError};
+use causes::Causes;
 use samples::Samples;
 pub use tripwire::Tripwire;
 use unfinished::Unfinished;
 
 use crate::figure::{Figure, Kind, Metric, Rank, figures};
 use crate::model::{Known, Model, Observer, class_names};
-use crate::stats::{Report, Stats};
+use crate::stats::Report;
 use crate::units::{Ns, counted};
-use crate::why::{Explanation, LongInterrupts, Selection, Why, cpu_usage, unseen_interrupts};
+use crate::why::{Explanation, cpu_usage, unseen_interrupts};
 
 /// A clock whose tick is within this share of a limit is taken at its word.
 const TICKS_IN_A_LIMIT: u64 = 10;
@@ -90,43 +92,16 @@ pub struct Check {
     budgets: Vec<Budget>,
     samples: Samples,
     unfinished: Unfinished,
-    latencies: Option<Why>,
-    durations: Option<Why>,
-    interrupts: Option<LongInterrupts>,
-    /// All the statistics, which explain a share of the CPU.
-    usage: Option<Stats>,
+    causes: Causes,
 }
 
 impl Check {
     /// Follows only what `budgets` need.
     pub fn new(budgets: Vec<Budget>) -> Self {
-        let why = |durations| {
-            let mut own = budgets
-                .iter()
-                .filter(|budget| is_duration(budget.metric) == Some(durations))
-                .peekable();
-            own.peek()?;
-            let per_item = own.any(|budget| budget.may_limit(Kind::Item)).into();
-            Some(Why::new(Selection {
-                durations,
-                count: 1,
-                per_item,
-                ..Selection::default()
-            }))
-        };
-        let any = |is_it: fn(&Budget) -> bool| budgets.iter().any(is_it);
-        let longest = Selection {
-            count: 1,
-            ..Selection::default()
-        };
         Self {
-            interrupts: any(|it| it.may_limit(Kind::Interrupt) && it.metric != Metric::Cpu)
-                .then(|| LongInterrupts::new(longest)),
-            usage: any(|it| it.metric == Metric::Cpu).then(Stats::default),
             samples: Samples::new(&budgets),
             unfinished: Unfinished::default(),
-            latencies: why(false),
-            durations: why(true),
+            causes: Causes::new(&budgets),
             budgets,
         }
     }
@@ -134,20 +109,27 @@ impl Check {
     /// What must follow the trace, in one pass or in two.
     pub fn observer(&mut self, pass: Pass) -> impl Observer {
         let measures = (&mut self.samples, &mut self.unfinished);
-        let delays = (&mut self.latencies, &mut self.durations);
-        let explains = (delays, (&mut self.interrupts, &mut self.usage));
+        let explains = self.causes.observer();
         (
             (pass != Pass::Explain).then_some(measures),
             (pass != Pass::Measure).then_some(explains),
         )
     }
 
-    /// Whether measuring is work enough that explaining should wait until there is a breach.
+    /// Whether explaining is work enough that it should wait until there is a breach.
     pub fn is_laborious(&self) -> bool {
-        let is_simple = |budget: &Budget| {
-            budget.kind == Some(Kind::Queue) && is_duration(budget.metric) == Some(false)
+        self.causes.is_laborious()
+    }
+
+    /// Prepares a [`Pass::Explain`] of only the budgets that `verdict` found breached.
+    pub fn narrow(&mut self, verdict: &Verdict) {
+        let is_breached = |budget: &&Budget| {
+            (verdict.results.iter()).any(|it| {
+                (it.status, it.metric, it.limit) == (Status::Breach, budget.metric, budget.limit)
+            })
         };
-        !self.budgets.iter().all(is_simple)
+        let breached: Vec<_> = self.budgets.iter().filter(is_breached).cloned().collect();
+        self.causes = Causes::new(&breached);
     }
 
     /// Judges the trace so far. With no budgets, nothing is shown to hold.
@@ -377,14 +359,14 @@ impl Evidence<'_> {
 
     fn worst_case(&self, kind: Kind, name: &str, metric: Metric) -> Option<Explanation> {
         if metric == Metric::Cpu {
-            let report = self.check.usage.as_ref()?.report(self.model);
+            let report = self.check.causes.usage.as_ref()?.report(self.model);
             return (report.covered_ns > 0).then(|| cpu_usage(self.model, &report, kind, name));
         }
-        let Check {
+        let Causes {
             latencies,
             durations,
             ..
-        } = self.check;
+        } = &self.check.causes;
         let (model, why) = (
             self.model,
             if is_duration(metric)? {
@@ -408,7 +390,7 @@ impl Evidence<'_> {
             Kind::Interrupt => {
                 let is_it = |irq| model.irqs()[irq].name == name;
                 (
-                    self.check.interrupts.as_ref()?.longest(model, is_it),
+                    self.check.causes.interrupts.as_ref()?.longest(model, is_it),
                     Vec::new(),
                 )
             }

@@ -41,6 +41,8 @@ pub struct Selection {
     pub count: usize,
     /// How many for each item.
     pub per_item: usize,
+    /// That holds only for the items of these names, if there are any.
+    pub per_item_of: Vec<String>,
     /// Only the starts of items that have this name.
     pub item: Option<String>,
     /// Only delays that end in this part of the trace.
@@ -53,6 +55,7 @@ impl Default for Selection {
             durations: false,
             count: 10,
             per_item: 1,
+            per_item_of: Vec::new(),
             item: None,
             window: None,
         }
@@ -240,7 +243,12 @@ impl Why {
             count, per_item, ..
         } = self.selection;
         if let Some(delay) = self.delay(model, queue, Some(item), ns) {
-            self.items.at(item).keep(delay.clone(), per_item);
+            let names = &self.selection.per_item_of;
+            let is_wanted =
+                names.is_empty() || names.iter().any(|it| is_named(&model[item].name, it));
+            self.items
+                .at(item)
+                .keep(delay.clone(), per_item * usize::from(is_wanted));
             self.queues.at(queue).keep(delay, count);
         } else if let Some(name) = &self.selection.item {
             self.items.at(item).unwanted = !is_named(&model[item].name, name);

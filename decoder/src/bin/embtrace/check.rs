@@ -35,6 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let session = source.analyse(&mut check.observer(first))?;
     let mut verdict = check.verdict(session.model());
     if in_two && verdict.status == Status::Breach {
+        check.narrow(&verdict);
         let again = source
             .open()?
             .read_all(&mut check.observer(Pass::Explain))?;

@@ -59,6 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         window: arguments.times.window()?,
         durations: arguments.durations,
         per_item: 0,
+        ..Selection::default()
     };
     if arguments.interrupts || arguments.interrupt.is_some() {
         return explain_interrupts(arguments, selection);
