@@ -15,6 +15,7 @@ use wait4::Wait4;
 
 use captures::Workload;
 
+const WORKLOADS: [Workload; 2] = [Workload::Demo, Workload::Large];
 const MIB: f64 = (1 << 20) as f64;
 const MEMORY_TARGET_MIB: u32 = 64;
 const STARTUP_TARGET_MS: u32 = 200;
@@ -60,6 +61,9 @@ struct Arguments {
     /// Be the defmt peer, so that it too is a process of its own
     #[arg(long, hide = true)]
     defmt: Option<peers::Defmt>,
+    /// Only make the inputs. A child's peak memory starts at its parent's, which must stay small
+    #[arg(long, hide = true)]
+    prepare: Option<PathBuf>,
 }
 
 struct Cost {
@@ -165,9 +169,19 @@ fn main() -> Result<()> {
     if let Some(mode) = arguments.defmt {
         return peers::run_defmt(mode, PEER_EVENTS);
     }
+    if let Some(directory) = arguments.prepare {
+        for workload in WORKLOADS {
+            workload.capture(&directory, arguments.events)?;
+        }
+        return captures::with_large_elf(&directory).map(drop);
+    }
     let (embtrace, scratch) = (build_embtrace()?, tempfile::tempdir()?);
     let directory = arguments.keep.as_deref().unwrap_or(scratch.path());
     std::fs::create_dir_all(directory)?;
+    let mut prepare = Command::new(std::env::current_exe()?);
+    prepare.arg("--prepare").arg(directory);
+    prepare.args(["--events", &arguments.events.to_string()]);
+    ensure!(prepare.status()?.success(), "cannot make the inputs");
     let mut results = Results {
         runs: arguments.runs,
         table: TextTable::new(&["Row", ">M events/s", ">MiB", ">ratio", ">target", ""]),
@@ -175,7 +189,7 @@ fn main() -> Result<()> {
     };
     let (dummy, text) = time_peers(&mut results, directory)?;
     let discarding = peers::discarding_ctf_directory(scratch.path())?;
-    for workload in [Workload::Demo, Workload::Large] {
+    for workload in WORKLOADS {
         let (capture, events) = workload.capture(directory, arguments.events)?;
         for (row, words, target) in COMMANDS {
             let mut command = Command::new(&embtrace);
