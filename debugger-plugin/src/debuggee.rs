@@ -51,7 +51,10 @@ pub struct Probed<'a>(pub &'a mut dyn Target);
 
 impl Probed<'_> {
     /// Runs `look` with the core halted, and leaves it as it was found.
-    pub fn while_halted<T>(&mut self, look: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn while_halted<T>(
+        &mut self,
+        look: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let paused = Core::new(self.0).pause()?;
         let seen = look(self);
         Core::new(self.0).unpause(paused)?;

@@ -9,7 +9,7 @@ use emb_decoder::snapshot::{Consistency, Pages, Problem, SavedContext, Snapshot,
 use emb_decoder::symbols::{Function, Symbols, is_kernels};
 use emb_decoder::units::Ns;
 use emb_trace_format::crash::Record;
-use emb_trace_format::{FaultKind, Lifecycle, ObjectId, SiteId, ThreadRole, WaitMode, WaitReason};
+use emb_trace_format::{FaultKind, Lifecycle, ObjectId, SiteId, ThreadRole, WaitReason};
 
 use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
@@ -298,7 +298,7 @@ impl<'a> Inspection<'a> {
             found.level.of.name().replace('_', " ") + " "
         });
         let mut text = match (wait.reason, wait.bits) {
-            (_, Some((mask, WaitMode::All | WaitMode::AllClear))) if mask.count_ones() > 1 => {
+            (_, Some((mask, mode))) if mode.needs_all() && mask.count_ones() > 1 => {
                 format!("for all of {}", self.bit_names(thread, mask))
             }
             (_, Some((mask, _))) => format!("for {}", self.bit_names(thread, mask)),

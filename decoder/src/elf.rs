@@ -214,11 +214,6 @@ impl Elf {
         self.symbol_address("_SEGGER_RTT")
     }
 
-    /// The full path of every static and function.
-    pub fn symbol_paths(&self) -> impl Iterator<Item = String> {
-        self.0.symtab.paths()
-    }
-
     /// The name and extent of every static.
     pub fn statics(&self) -> impl Iterator<Item = (&str, Range<u64>)> {
         (self.0.symtab.statics()).map(|(s, name)| (name, s.address..s.address + s.size))

@@ -243,11 +243,6 @@ impl Model {
         self.boot.classes.contains(classes)
     }
 
-    /// Whether the link says that the core is halted.
-    pub fn is_halted(&self) -> bool {
-        self.halted
-    }
-
     /// Whether every thread, queue, binding and armed timer has been named since the last gap.
     #[inline(always)]
     pub fn is_complete(&self) -> bool {

@@ -56,7 +56,7 @@ impl Session {
     }
 
     /// Counts log messages that a capture says could not be decoded.
-    pub fn count_damaged_logs(&mut self, count: u64) {
+    pub(crate) fn count_damaged_logs(&mut self, count: u64) {
         let damaged = &mut self.timeline.model.health.damaged_logs;
         *damaged = damaged.saturating_add(count);
     }

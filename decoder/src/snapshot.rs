@@ -3,6 +3,7 @@
 //! Nothing here knows a structure's layout, and nothing trusts what it reads: every list walk is
 //! bounded, and a broken list yields its readable part and a [`Problem`].
 
+mod clock;
 mod flight;
 mod layout;
 mod pages;
@@ -19,7 +20,7 @@ use emb_trace_format::{
 };
 
 use crate::memory::{Memory, MemoryError};
-pub use flight::{events_before, flight_recorder, order_stretches};
+pub use flight::{events_before, flight_recorder};
 pub use layout::Layout;
 pub use pages::Pages;
 pub use protection::{Account, Budget, Partition, PartitionFault, Share};
@@ -315,12 +316,12 @@ impl Snapshot {
 
     /// Reads a halted target, a paused simulation or a dump.
     pub fn read_stopped(memory: &mut dyn Memory, layout: &Layout) -> Result<Self, SnapshotError> {
-        walk::read(memory, layout, walk::Core::Stopped)
+        walk::read(memory, layout, clock::Core::Stopped)
     }
 
     /// Reads a kernel that has crashed. Ages count up to the last thing that it did.
     pub fn read_crashed(memory: &mut dyn Memory, layout: &Layout) -> Result<Self, SnapshotError> {
-        walk::read(memory, layout, walk::Core::Crashed)
+        walk::read(memory, layout, clock::Core::Crashed)
     }
 
     /// Whether it shows one moment, and shows all of it.
@@ -330,7 +331,7 @@ impl Snapshot {
 
     /// Converts ticks of the trace clock.
     pub fn nanos(&self, ticks: u64) -> u64 {
-        walk::nanos(ticks, self.hz)
+        crate::model::Clock::new(self.hz).ns(ticks)
     }
 
     /// The thread with this id.

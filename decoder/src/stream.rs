@@ -186,7 +186,7 @@ impl Framer {
     }
 
     /// The open stretch as far as the recorder's running checksum, read from memory, vouches for it.
-    pub fn open_up_to(&self, running_checksum: u32) -> Option<Stretch<'_>> {
+    pub(crate) fn open_up_to(&self, running_checksum: u32) -> Option<Stretch<'_>> {
         let mut sum = CHECKSUM_SEED;
         let last = self.held.as_chunks().0.iter().position(|word| {
             sum = checksum(sum, u32::from_le_bytes(*word));

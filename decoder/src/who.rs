@@ -3,12 +3,10 @@
 mod report;
 mod state;
 
-use std::hash::{BuildHasher, Hash};
 use std::ops::RangeInclusive;
 
 use emb_trace_format::{SetOutcome, WaitMode};
-use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 
 use crate::histogram::Histogram;
 use crate::model::{
@@ -47,15 +45,15 @@ impl Window {
 #[derive(Clone, Debug, Default)]
 pub struct BitStats {
     /// Who set it.
-    pub setters: Tally<Source, SetCounts>,
+    pub setters: FxHashMap<Source, SetCounts>,
     /// Which waits it ended, and which clears removed it.
-    pub consumers: Tally<Consumer, ConsumeCounts>,
+    pub consumers: FxHashMap<Consumer, ConsumeCounts>,
     /// From the set that raised it to the wait or clear that removed it.
     pub waited: Histogram,
 }
 
 /// Where sets come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Source {
     /// Who set the bit, or who made the bound object ready.
     pub context: Context,
@@ -98,52 +96,6 @@ pub struct ConsumeCounts {
     pub blocked: u64,
 }
 
-/// Counts by key, in the order in which the keys first came.
-#[derive(Clone, Debug)]
-pub struct Tally<K, V> {
-    entries: Vec<(K, V)>,
-    positions: HashTable<u32>,
-    /// Most bits have one setter and one consumer, which this finds without hashing.
-    recent: usize,
-}
-
-impl<K, V> Default for Tally<K, V> {
-    fn default() -> Self {
-        Self {
-            entries: Vec::new(),
-            positions: HashTable::new(),
-            recent: 0,
-        }
-    }
-}
-
-impl<K: Copy + Eq + Hash, V: Default> Tally<K, V> {
-    /// Each key with its counts.
-    pub fn entries(&self) -> &[(K, V)] {
-        &self.entries
-    }
-
-    #[inline(always)]
-    fn at(&mut self, key: K) -> &mut V {
-        if (self.entries.get(self.recent)).is_none_or(|entry| entry.0 != key) {
-            self.find(key);
-        }
-        &mut self.entries[self.recent].1
-    }
-
-    #[inline(never)]
-    fn find(&mut self, key: K) {
-        let key_at = |&position: &u32| self.entries[position as usize].0;
-        let hash = |key: K| FxBuildHasher.hash_one(key);
-        let entry =
-            (self.positions).entry(hash(key), |at| key_at(at) == key, |at| hash(key_at(at)));
-        self.recent = *entry.or_insert(self.entries.len() as u32).get() as usize;
-        if self.recent == self.entries.len() {
-            self.entries.push((key, V::default()));
-        }
-    }
-}
-
 impl Who {
     /// Counts only what happens in `window`.
     pub fn within(window: Window) -> Self {
@@ -156,7 +108,7 @@ impl Who {
     /// What has happened to bit number `bit` of `thread`, if anything has.
     pub fn bit(&self, thread: ThreadIx, bit: u32) -> Option<&BitStats> {
         let stats = self.threads.get(thread)?.get(bit as usize)?;
-        (stats.setters.entries.len() + stats.consumers.entries.len() > 0).then_some(stats)
+        (stats.setters.len() + stats.consumers.len() > 0).then_some(stats)
     }
 
     #[inline(always)]
@@ -186,7 +138,7 @@ impl Observer for Who {
             site: set.setter.site,
         };
         for bit in bit_numbers(set.bits) {
-            let counts = self.at(set.thread, bit).setters.at(source);
+            let counts = self.at(set.thread, bit).setters.entry(source).or_default();
             counts.count += 1;
             counts.coalesced += u64::from(set.coalesced >> bit & 1);
             counts.woke += u64::from(set.outcome == SetOutcome::Woke);
@@ -206,7 +158,7 @@ impl Observer for Who {
         };
         for bit in bit_numbers(taken.bits) {
             let stats = self.at(taken.thread, bit);
-            let counts = stats.consumers.at(consumer);
+            let counts = stats.consumers.entry(consumer).or_default();
             counts.count += 1;
             counts.blocked += u64::from(taken.blocked);
             let raised = model[taken.thread].bits.raised(bit);

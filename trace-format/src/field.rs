@@ -255,11 +255,17 @@ impl WaitMode {
     #[inline(always)]
     pub const fn satisfied(self, pending: u32, mask: u32) -> u32 {
         let found = pending & mask;
-        if matches!(self, Self::All | Self::AllClear) && found != mask {
+        if self.needs_all() && found != mask {
             0
         } else {
             found
         }
+    }
+
+    /// Whether one bit of the mask is not enough.
+    #[inline(always)]
+    pub const fn needs_all(self) -> bool {
+        matches!(self, Self::All | Self::AllClear)
     }
 
     /// Whether a satisfied wait clears the bits that it gets.

@@ -49,7 +49,7 @@ pub struct LinkArgs {
 
 impl LinkArgs {
     /// Whether a link that needs no ELF was asked for.
-    pub fn is_passive(&self) -> bool {
+    pub(crate) fn is_passive(&self) -> bool {
         self.tcp.is_some() || self.serial.is_some()
     }
 

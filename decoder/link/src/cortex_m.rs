@@ -102,8 +102,6 @@ impl Register {
     pub const PC: Self = Self(15);
     /// Flags and the active exception.
     pub const XPSR: Self = Self(16);
-    /// The main stack pointer.
-    pub const MSP: Self = Self(17);
     /// The process stack pointer.
     pub const PSP: Self = Self(18);
     /// PRIMASK, BASEPRI, FAULTMASK and CONTROL, from the lowest byte up.

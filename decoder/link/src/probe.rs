@@ -63,7 +63,7 @@ impl ProbeArgs {
     }
 
     /// The probe that these options select.
-    pub fn choose_probe(&self) -> Result<ProbeInfo, LinkError> {
+    pub(crate) fn choose_probe(&self) -> Result<ProbeInfo, LinkError> {
         select::choose(self)
     }
 

@@ -161,11 +161,6 @@ impl Reader {
         self.block.trace.size
     }
 
-    /// Whether there is a defmt channel.
-    pub fn has_log(&self) -> bool {
-        self.log.is_some()
-    }
-
     /// Times the link, to learn how many bytes a round trip is worth.
     pub fn calibrate(&mut self, memory: &mut dyn Memory) -> Result<(), MemoryError> {
         const LENGTH: usize = 512;
@@ -186,7 +181,7 @@ impl Reader {
     }
 
     /// Whether a poll would find anything but an empty ring.
-    pub fn has_news(&self, memory: &mut dyn Memory) -> Result<bool, MemoryError> {
+    pub(crate) fn has_news(&self, memory: &mut dyn Memory) -> Result<bool, MemoryError> {
         let image = Image::read(memory, self.block.extent())?;
         Ok(self
             .block

@@ -119,10 +119,6 @@ impl Symtab {
         &self.functions[start..end]
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = String> {
-        self.statics.iter().chain(&self.functions).map(Symbol::path)
-    }
-
     /// Gives each static its short name, or a longer one where two would otherwise look alike.
     fn static_names(&self) -> &[String] {
         self.static_names.get_or_init(|| {

@@ -74,7 +74,7 @@ impl Buffer {
 
     /// Appends spaces up to `column`, at most 32, and at least one.
     #[inline(always)]
-    pub fn pad_to(&mut self, column: usize) {
+    pub(crate) fn pad_to(&mut self, column: usize) {
         let spaces = column.saturating_sub(self.length).clamp(1, CHUNK);
         self.put_first(&[b' '; CHUNK], spaces);
     }

@@ -9,11 +9,6 @@ use super::{
     bit_numbers,
 };
 
-#[inline(always)]
-fn needs_all(mode: WaitMode) -> bool {
-    matches!(mode, WaitMode::All | WaitMode::AllClear)
-}
-
 impl Model {
     #[inline(always)]
     pub(super) fn set_directly(
@@ -115,7 +110,7 @@ impl Model {
             word.pending = 0;
             return;
         };
-        let got = if needs_all(mode) { mask } else { bits & mask };
+        let got = if mode.needs_all() { mask } else { bits & mask };
         self.satisfy(thread, got, mask, mode, true, site, observer);
     }
 
@@ -131,7 +126,7 @@ impl Model {
         site: Site,
         observer: &mut impl Observer,
     ) {
-        if got != 0 || !needs_all(mode) {
+        if got != 0 || !mode.needs_all() {
             let left = if mode.clears() { 0 } else { got };
             self.threads[thread].bits.learn(mask, left);
         }
@@ -168,7 +163,7 @@ impl Model {
         site: SiteId,
         observer: &mut impl Observer,
     ) {
-        if let (Some(thread), false) = (self.thread, needs_all(mode)) {
+        if let (Some(thread), false) = (self.thread, mode.needs_all()) {
             self.threads[thread].bits.learn(mask, 0);
         }
         let wait = Wait {

@@ -46,7 +46,7 @@ pub fn events_before(record: &crash::Record<'_>) -> Vec<u8> {
 ///
 /// The newest has no seal yet. It is given one if its words add up to `open_sum`, the recorder's
 /// running checksum, which proves them as well as a seal would.
-pub fn order_stretches(
+fn order_stretches(
     pieces: &[&[u8]],
     open_sum: Option<u32>,
     wanted: impl Fn(&Sync) -> bool,

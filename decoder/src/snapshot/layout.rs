@@ -123,7 +123,7 @@ impl Layout {
     }
 
     /// The address of the location or label with this id.
-    pub fn site_address(&self, id: u32) -> u64 {
+    pub(crate) fn site_address(&self, id: u32) -> u64 {
         self.offset_from(Pointer::SiteBase, u64::from(id) << SiteId::SHIFT)
     }
 

@@ -8,7 +8,7 @@ use emb_trace_format::{
     Classes, Level, Lifecycle, ObjectId, ObjectType, SiteId, ThreadRole, WaitMode, WaitReason,
 };
 
-use super::layout::little_endian;
+use super::clock::{Core, Present, signed_difference};
 use super::{
     Consistency, Item, Layout, ListFault, MAX_NODES, Object, Pages, Problem, Queue, RecorderState,
     Setter, Snapshot, SnapshotError, Thread, Timer, Wait,
@@ -18,10 +18,6 @@ use crate::memory::{Memory, MemoryError};
 /// Whether the event count changes with every change to the state that a snapshot holds.
 pub(super) fn counts_every_update(classes: Classes) -> bool {
     classes.with(Classes::INTERRUPT | Classes::USER) == Classes::ALL
-}
-
-pub(super) fn nanos(ticks: u64, hz: u32) -> u64 {
-    u64::try_from(u128::from(ticks) * 1_000_000_000 / u128::from(hz.max(1))).unwrap_or(u64::MAX)
 }
 
 /// An update that overlaps the walk is either in progress at one of the two looks at the busy flag,
@@ -48,14 +44,6 @@ pub(super) fn running(memory: &mut dyn Memory, layout: &Layout) -> Result<Snapsh
     Ok(snapshot)
 }
 
-/// What the core is doing, which decides whether the clock's counter tells the present.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Core {
-    Running,
-    Stopped,
-    Crashed,
-}
-
 pub(super) fn read(
     memory: &mut dyn Memory,
     layout: &Layout,
@@ -66,7 +54,7 @@ pub(super) fn read(
     if walk.get(kernel, Entry::KernelStarted)? == 0 {
         return Err(SnapshotError::NotStarted);
     }
-    let clock = walk.clock(core)?;
+    let clock = Present::read(&mut walk.memory, layout, core)?;
     walk.now = clock.now;
     let (timers, timeouts) = walk.deadlines(&clock)?;
     let threads = walk.list(&THREADS, kernel, |walk, address| {
@@ -175,17 +163,6 @@ fn readable<T>(node: Result<T, BadNode>) -> Result<Result<T, BadNode>, MemoryErr
     }
 }
 
-struct Clock {
-    hz: u32,
-    tick_ns: u32,
-    now: u64,
-    was_read: bool,
-    runs_in_halts: bool,
-    /// The kernel time at the kernel's last stamp, and the nanoseconds since.
-    ticks: u64,
-    since_ticks: u64,
-}
-
 pub(super) struct Walk<'a> {
     memory: Pages<'a>,
     pub layout: &'a Layout,
@@ -290,50 +267,6 @@ impl<'a> Walk<'a> {
             .ok_or(BadNode::Invalid)
     }
 
-    fn clock(&mut self, core: Core) -> Result<Clock, SnapshotError> {
-        let kernel = self.layout.pointer(Pointer::Kernel);
-        let mut info = [0; 12];
-        self.memory
-            .read(self.layout.pointer(Pointer::Clock), &mut info)?;
-        let [hz, tick_ns, register] = std::array::from_fn(|n| little_endian(&info[4 * n..][..4]));
-        if hz == 0 {
-            return Err(SnapshotError::Garbage);
-        }
-        let stamp = self.get(kernel, Entry::KernelStamp)?;
-        let mut counter = || {
-            let mut bytes = [0; 4];
-            let read = register != 0 && self.memory.uncached().read(register, &mut bytes).is_ok();
-            read.then_some(u32::from_le_bytes(bytes))
-        };
-        // A counter that runs on beside a halted core would add the halt to every age.
-        let first = (core != Core::Crashed).then(&mut counter).flatten();
-        let runs_in_halts = core == Core::Stopped && first.is_some() && counter() != first;
-        let reading = first.filter(|_| !runs_in_halts);
-        let base = self.get(kernel, Entry::KernelStampCounter)? as u32;
-        let elapsed = match reading {
-            Some(reading) => u64::from(reading.wrapping_sub(base)),
-            None => {
-                let recorded = match self.layout.recorder() {
-                    Some(recorder) => self.optional(recorder, Entry::RecorderLastCounter)?,
-                    None => None,
-                };
-                // Alarms come within half a wrap, so a reading that seems further on is older.
-                let readings = [self.optional(kernel, Entry::KernelLastCounter)?, recorded];
-                let since = |reading| signed_difference(reading, base.into(), 4);
-                readings.into_iter().flatten().map(since).fold(0, i64::max) as u64
-            }
-        };
-        Ok(Clock {
-            hz: hz as u32,
-            tick_ns: tick_ns as u32,
-            now: stamp.wrapping_add(elapsed),
-            was_read: reading.is_some(),
-            runs_in_halts,
-            ticks: self.get(kernel, Entry::KernelTicks)?,
-            since_ticks: nanos(elapsed, hz as u32),
-        })
-    }
-
     fn recorder(&mut self) -> Result<Option<RecorderState>, MemoryError> {
         let Some(recorder) = self.layout.recorder() else {
             return Ok(None);
@@ -355,7 +288,10 @@ impl<'a> Walk<'a> {
     }
 
     /// The armed timers, and the nanoseconds left of each thread's timeout by its address.
-    fn deadlines(&mut self, clock: &Clock) -> Result<(Vec<Timer>, HashMap<u64, i64>), MemoryError> {
+    fn deadlines(
+        &mut self,
+        clock: &Present,
+    ) -> Result<(Vec<Timer>, HashMap<u64, i64>), MemoryError> {
         let (mut timers, mut timeouts) = (Vec::new(), HashMap::new());
         let layout = self.layout;
         self.list(
@@ -591,10 +527,4 @@ impl<'a> Walk<'a> {
                 .map(|thread| (thread, bit)),
         })
     }
-}
-
-/// `a - b` for counters that wrap at `size` bytes.
-fn signed_difference(a: u64, b: u64, size: usize) -> i64 {
-    let unused = 64 - 8 * size.max(1) as u32;
-    (a.wrapping_sub(b) << unused) as i64 >> unused
 }

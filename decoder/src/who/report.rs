@@ -98,11 +98,11 @@ impl BitReport {
 /// Two calls on one line have different ids, and are one setter to the reader.
 fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
     let mut lines = BTreeMap::new();
-    for (source, _) in stats.setters.entries() {
+    for source in stats.setters.keys() {
         (lines.entry(source.site)).or_insert_with(|| model.site_label(source.site));
     }
     let mut merged = BTreeMap::<_, SetCounts>::new();
-    for (source, counts) in stats.setters.entries() {
+    for (source, counts) in &stats.setters {
         let key = (source.context, source.via, &lines[&source.site]);
         let sum = merged.entry(key).or_default();
         sum.count += counts.count;
@@ -131,7 +131,7 @@ fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
 
 fn consumers(model: &Model, stats: &BitStats) -> Vec<ConsumerReport> {
     let mut merged = BTreeMap::<_, ConsumeCounts>::new();
-    for (consumer, counts) in stats.consumers.entries() {
+    for (consumer, counts) in &stats.consumers {
         let sum = (merged.entry((model.site_label(consumer.site), consumer.mode))).or_default();
         sum.count += counts.count;
         sum.blocked += counts.blocked;

@@ -140,14 +140,10 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, cursor: &mut Cursor) {
 fn record(state: &State, thread: ThreadIx, bit: u32) -> Record {
     let model = state.model();
     let [_, word] = state_of(model, thread, bit);
-    let sets = state.who().bit(thread, bit).map(|stats| {
-        stats
-            .setters
-            .entries()
-            .iter()
-            .map(|(_, counts)| counts.count)
-            .sum()
-    });
+    let sets = state
+        .who()
+        .bit(thread, bit)
+        .map(|stats| stats.setters.values().map(|counts| counts.count).sum());
     // Only a trace that is whole since boot shows that nobody has set it.
     let health = model.health();
     let is_whole = (health.before_attach, health.lost) == (0, 0)
@@ -235,8 +231,8 @@ pub fn draw_one(
 ) {
     let (state, model) = (canvas.state, canvas.state.model());
     let mut setters =
-        (state.who().bit(thread, bit)).map_or(Vec::new(), |stats| stats.setters.entries().to_vec());
-    setters.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.count));
+        (state.who().bit(thread, bit)).map_or(Vec::new(), |stats| Vec::from_iter(&stats.setters));
+    setters.sort_by_key(|&(source, counts)| (std::cmp::Reverse(counts.count), source));
     let [top, rest] = split(
         area,
         (setters.len().max(1) as u16)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use emb_decoder::model::{IrqIx, Model, ThreadIx, ThreadState, Wait};
 use emb_decoder::units::grouped;
-use emb_trace_format::{Classes, WaitMode, WaitReason};
+use emb_trace_format::{Classes, WaitReason};
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
@@ -57,15 +57,12 @@ pub fn awaited(model: &Model, thread: ThreadIx, wait: &Wait) -> String {
     let object = wait.object.map(|object| &model[object]);
     let name = object.map_or("?", |object| &object.name);
     match wait.reason {
-        WaitReason::Notify => {
-            let needs_all = matches!(wait.mode, WaitMode::All | WaitMode::AllClear);
-            bit_names(
-                model,
-                thread,
-                wait.mask,
-                if needs_all { " & " } else { " | " },
-            )
-        }
+        WaitReason::Notify => bit_names(
+            model,
+            thread,
+            wait.mask,
+            if wait.mode.needs_all() { " & " } else { " | " },
+        ),
         WaitReason::Lock => {
             let holder = object.and_then(|object| object.owner.flatten());
             format!(

@@ -57,7 +57,7 @@ impl Connection {
     }
 
     /// Asks the server to halt its target.
-    pub fn send_interrupt(&mut self) -> Result<(), GdbError> {
+    pub(crate) fn send_interrupt(&mut self) -> Result<(), GdbError> {
         self.send_byte(INTERRUPT)
     }
 

@@ -26,7 +26,7 @@ pub struct RegisterMap(Vec<Register>);
 
 impl RegisterMap {
     /// Builds the map from `target.xml`. `fetch` gives a document by name, if the server has it.
-    pub fn from_description(
+    pub(crate) fn from_description(
         fetch: &mut dyn FnMut(&str) -> Result<Option<String>, GdbError>,
     ) -> Result<Self, GdbError> {
         let mut map = Self::default();

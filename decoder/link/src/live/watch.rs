@@ -83,7 +83,7 @@ impl Watcher {
     }
 
     /// Fails if the target holds another build than the ELF.
-    pub fn check_firmware(
+    pub(crate) fn check_firmware(
         &mut self,
         target: &mut dyn Target,
     ) -> std::result::Result<(), LinkError> {
@@ -94,7 +94,7 @@ impl Watcher {
     }
 
     /// The target has just been reset, so nothing in its ring is history.
-    pub fn expect_new_boot(&mut self) {
+    pub(crate) fn expect_new_boot(&mut self) {
         self.boot_is_new = true;
     }
 
@@ -134,7 +134,7 @@ impl Watcher {
     }
 
     /// Notes a halt now. Call it before resuming the core, so that a short one is not missed.
-    pub fn look_for_halt(&mut self, target: &mut dyn Target) {
+    pub(crate) fn look_for_halt(&mut self, target: &mut dyn Target) {
         // A broken link shows at the next poll.
         let _ = self.check_core(target, Instant::now());
     }

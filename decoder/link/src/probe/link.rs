@@ -180,7 +180,7 @@ impl ProbeLink {
     }
 
     /// The debug clock.
-    pub fn speed_khz(&self) -> u32 {
+    pub(crate) fn speed_khz(&self) -> u32 {
         self.speed_khz
     }
 
