@@ -72,6 +72,7 @@ impl Timer {
     }
 
     /// A timer whose callback runs in the clock's interrupt, and so must be short.
+    /// A partition's runs on that partition's system queue instead.
     pub const fn in_interrupt(callback: fn()) -> Self {
         Self::calling(Callback::anywhere(callback), None, DeadlineKind::Timer)
     }

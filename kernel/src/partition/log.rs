@@ -17,7 +17,7 @@ pub(super) const BUFFER_BYTES: usize = size_of::<Buffer>();
 pub(crate) struct Buffer {
     /// Above the size of `bytes` if the message did not fit.
     length: Cell<usize>,
-    bytes: [Cell<u8>; 124],
+    bytes: Cell<[u8; 124]>,
 }
 
 // SAFETY: only its own thread uses it.
@@ -42,7 +42,8 @@ fn own_buffer() -> Option<&'static Buffer> {
 pub(crate) fn write(bytes: &[u8]) {
     if let Some(buffer) = own_buffer() {
         let length = buffer.length.get();
-        (buffer.bytes.iter().skip(length).zip(bytes)).for_each(|(slot, &byte)| slot.set(byte));
+        let slots = buffer.bytes.as_array_of_cells();
+        (slots.iter().skip(length).zip(bytes)).for_each(|(slot, &byte)| slot.set(byte));
         buffer.length.set(length.saturating_add(bytes.len()));
     }
 }
@@ -50,7 +51,7 @@ pub(crate) fn write(bytes: &[u8]) {
 #[gate]
 pub(crate) fn publish() {
     if let Some(buffer) = own_buffer() {
-        let bytes = buffer.bytes.each_ref().map(Cell::get);
+        let bytes = buffer.bytes.get();
         rtt::log::publish(bytes.get(..buffer.length.take()));
     }
 }

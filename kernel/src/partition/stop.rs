@@ -35,6 +35,8 @@ impl Partition {
         });
         if let Some(quiesce) = self.description.quiesce {
             quiesce();
+            // Until then, a device could raise its line again.
+            (self.description.interrupts.iter()).for_each(interrupts::withdraw);
         }
     }
 

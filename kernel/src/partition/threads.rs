@@ -165,7 +165,8 @@ pub(crate) fn queue_for(
     Err(refuse(lock, work, DenialReason::NotGranted, site))
 }
 
-/// Refuses a timer that would run a partition's code in an interrupt, or let it flood the clock's.
+/// Keeps a partition's code out of the clock's interrupt, by giving such a timer the partition's
+/// system queue. Refuses a period that would flood that interrupt.
 pub(crate) fn check_timer(
     lock: Locked<'_>,
     timer: &'static Timer,
@@ -180,8 +181,9 @@ pub(crate) fn check_timer(
             let twin = declared.and_then(Declared::queue);
             Some(twin.ok_or_else(|| refuse(lock, work, DenialReason::NoCapability, site))?)
         }
-        None if work.item(lock).home.partition.get().is_some() => {
-            return Err(refuse(lock, work, DenialReason::NotGranted, site));
+        None if let Some(partition) = work.item(lock).home.partition.get() => {
+            let own = partition.description.system_queue.and_then(Declared::queue);
+            Some(own.ok_or_else(|| refuse(lock, work, DenialReason::NotGranted, site))?)
         }
         queue => queue,
     };

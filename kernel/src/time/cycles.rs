@@ -19,7 +19,12 @@ pub struct CycleCounter(u32);
 
 impl CycleCounter {
     /// Starts counting, or returns `None` where there is no counter, as on the Cortex-M0 and QEMU.
+    /// A partition cannot reach one.
     pub fn start() -> Option<Self> {
+        #[cfg(emb_isolated)]
+        if crate::port::is_unprivileged() {
+            return None;
+        }
         enable().then(|| Self(read()))
     }
 

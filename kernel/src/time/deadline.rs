@@ -114,6 +114,7 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
 }
 
 /// When the clock must next interrupt: for a timeout, a timer, a refill, or to see its counter wrap.
+#[emb_kernel_macros::gate]
 pub fn next_deadline() -> Instant {
     masked(|lock| {
         let now = clock::now(lock);
