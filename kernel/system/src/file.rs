@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 
 use emb_trace_format::Rights;
 use serde::Deserialize;
@@ -117,6 +118,15 @@ pub struct Partition {
     pub kernel_stack: Option<Spanned<Bytes>>,
     pub on_fault: Policy,
     pub quiesce: Option<RustPath>,
+    pub share: Option<Share>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Share {
+    pub percent: Spanned<u8>,
+    pub window_ms: Option<NonZeroU32>,
+    pub critical_us: Option<u32>,
 }
 
 #[derive(Deserialize)]

@@ -122,6 +122,13 @@ impl System {
             name,
             "nothing would run in partition `{name}`; give it `threads` or `queues`"
         );
+        if let Some(percent) = declared.share.as_ref().map(|it| &it.percent) {
+            require!(
+                *percent.get_ref() <= 100,
+                percent,
+                "a share is at most 100 percent"
+            );
+        }
         let mut kernel_stack = DEFAULT_KERNEL_STACK;
         if let Some(size) = &declared.kernel_stack {
             kernel_stack = size.get_ref().0;
@@ -185,30 +192,24 @@ impl System {
         name: &Name,
         partition: &file::Partition,
     ) -> Result<(), Refusal> {
-        let threads = partition
-            .threads
-            .iter()
-            .flat_map(|it| [&it.thread, &it.stack]);
-        let queues = partition
-            .queues
-            .iter()
-            .flat_map(|it| [&it.queue, &it.stack]);
-        let started: Vec<_> = threads.chain(queues).cloned().collect();
-        let stacks: Vec<_> = started.iter().skip(1).step_by(2).collect();
+        let threads = partition.threads.iter().map(|it| (&it.thread, &it.stack));
+        let queues = partition.queues.iter().map(|it| (&it.queue, &it.stack));
+        let (started, stacks): (Vec<_>, Vec<_>) = threads.chain(queues).unzip();
         let listed = each(&partition.objects);
-        refuse_repeats(&started)?;
+        refuse_repeats(started.iter().chain(&stacks).copied())?;
         refuse_repeats(&listed)?;
         let woken = partition.interrupts.iter().map(|it| &it.thread);
-        let named = started.iter().chain(&listed).chain(woken);
-        for place in named.chain(&partition.system_queue) {
+        let objects = started.into_iter().chain(&listed).chain(woken);
+        let objects = objects.chain(&partition.system_queue);
+        for place in objects.clone().chain(stacks) {
             require!(
                 self.layout.area_of(&place.get_ref().root) == Some(index),
                 place,
                 "`{place}` is not in a module of partition `{name}`; add its module to `modules` or `crates`, or list it under `grants`"
             );
-            if !stacks.contains(&place) {
-                self.declare(place)?;
-            }
+        }
+        for place in objects {
+            self.declare(place)?;
         }
         let queues = partition.queues.iter().map(|it| &it.queue);
         for queue in queues.chain(&partition.system_queue) {
@@ -351,7 +352,7 @@ fn each(lists: &[Spanned<Places>]) -> Vec<Spanned<Place>> {
     places
 }
 
-fn refuse_repeats(places: &[Spanned<Place>]) -> Result<(), Refusal> {
+fn refuse_repeats<'p>(places: impl IntoIterator<Item = &'p Spanned<Place>>) -> Result<(), Refusal> {
     let mut seen = HashSet::new();
     for place in places {
         require!(

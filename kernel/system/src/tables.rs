@@ -12,7 +12,7 @@ use crate::system::{Object, Partition, System, Target};
 pub fn write(system: &System) -> String {
     let partitions = (0..system.partitions.len()).map(|index| partition(system, index));
     let objects = (0..system.objects.len()).map(|index| object(system, index));
-    let items: String = partitions.chain(objects).collect();
+    let items: String = partitions.chain(objects).chain([shares(system)]).collect();
     let (bounds, whole, start_up) = (bounds(system), whole(system), start_up(system));
     // The compiler then refuses a misspelt module, which the linker would not.
     let modules = system.layout.areas.iter().flat_map(|area| &area.modules);
@@ -29,10 +29,11 @@ use ::emb::partition::tables as emb_tables;
     )
 }
 
-/// A static at the crate's root may have the name of a partition, which would hide it.
+/// The generated module's own items would hide a static or a module at the crate's root.
 fn path(path: &RustPath) -> String {
     let is_static = path.0.len() == 1 && !path.last().contains(char::is_lowercase);
-    format!("{}{path}", if is_static { "super::" } else { "" })
+    let may_be_hidden = is_static || path.0[0] == "shares";
+    format!("{}{path}", if may_be_hidden { "super::" } else { "" })
 }
 
 fn reference(place: &Place) -> String {
@@ -136,15 +137,15 @@ pub static {name}: ::emb::partition::Partition = unsafe {{ ::emb::partition::Par
     name: {title:?},
     memory: {memory},
     image: {image},
-    windows: &{windows},
-    objects: &{objects},
-    grants: &{grants},
+    windows: const {{ &{windows} }},
+    objects: const {{ &{objects} }},
+    grants: const {{ &{grants} }},
     slots: &_SLOTS_{name},
-    entries: &{entries},
+    entries: const {{ &{entries} }},
     interrupts: &_LINES_{name},
     system_queue: {system_queue},
     highest_priority: {priority},
-    share: None,
+    share: {share},
     locks_scheduler: {locks_scheduler},
     on_fault: ::emb::partition::Policy::{on_fault:?},
     quiesce: {quiesce},
@@ -161,7 +162,26 @@ pub static {name}: ::emb::partition::Partition = unsafe {{ ::emb::partition::Par
         locks_scheduler = declared.locks_scheduler,
         on_fault = declared.on_fault,
         quiesce = option(declared.quiesce.as_ref().map(path)),
+        share = option(declared.share.as_ref().map(|_| format!("&self::shares::{name}"))),
         interrupts = interrupts(&name, &declared.interrupts),
+    )
+}
+
+fn shares(system: &System) -> String {
+    let shares = system.partitions.iter().enumerate().filter_map(|(index, partition)| {
+        let (share, name) = (partition.declared.share.as_ref()?, partition_name(system, index));
+        let window = share.window_ms.map(|it| format!(".with_window(Duration::from_millis({it}))"));
+        let critical = share.critical_us.map(|it| format!(".with_critical_capacity(Duration::from_micros({it}))"));
+        Some(format!(
+            "/// The share of [`super::{name}`].\npub static {name}: Share = Share::new({}){}{};\n",
+            share.percent,
+            window.unwrap_or_default(),
+            critical.unwrap_or_default()
+        ))
+    });
+    format!(
+        "/// The partitions' shares of the processor.\npub mod shares {{\nuse ::emb::{{Share, time::Duration}};\n{}}}\n",
+        shares.collect::<String>()
     )
 }
 
@@ -218,7 +238,7 @@ fn object(system: &System, index: usize) -> String {
     }
     if !object.users.is_empty() {
         let users = object.users.iter().map(|&it| thread(&system.objects[it]));
-        marks += &format!(".used_by(&{})", list(users));
+        marks += &format!(".used_by(const {{ &{} }})", list(users));
     }
     if object.area.is_none() {
         return format!(

@@ -92,3 +92,25 @@ fn cortex_m33() {
         [&[], &[CHECKED, SLICED, ("EMB_NOTIFY_BITS", "16")]],
     );
 }
+
+/// What a partition cannot do: mask interrupts, run in a handler, or use the heap.
+const NOT_IN_A_PARTITION: [&str; 6] = [
+    "set_keeps_interrupts_masked",
+    "wait_with_interrupts_masked",
+    "suspend_with_interrupts_masked",
+    "the_scheduler_lock_nests_and_masks_nothing",
+    "the_lock_holds_off_a_switch_already_asked_for",
+    "the_heap_merges_what_is_freed",
+];
+
+#[test]
+fn an_unprivileged_partition() {
+    for checked in [true, false].into_iter().take(1 + usize::from(is_long())) {
+        let firmware = Firmware::new("partitioned-conformance")
+            .workspace("tests/isolation/firmware")
+            .machine(Machine::Mps2An505)
+            .checked(checked);
+        let outcome = Qemu::new(&firmware.build().unwrap()).run(PATIENCE * 3);
+        assert_all_passed(&outcome.unwrap().output, &NOT_IN_A_PARTITION);
+    }
+}

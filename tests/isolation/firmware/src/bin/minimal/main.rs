@@ -68,7 +68,7 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
 fn main() -> ! {
     emb::rtt::init!();
     SUPERVISOR
-        .start(&SUPERVISOR_STACK, |cx| emb::partition::supervise(cx))
+        .start(&SUPERVISOR_STACK, emb::partition::supervise)
         .unwrap();
     REPORTER.start(&REPORTER_STACK, report).unwrap();
     emb::run_without_sleep()
