@@ -102,6 +102,7 @@ arguments! {
     Rights: |it, words| words.push(it.bits() as _), |request| Ok(Self::from_bits(request.words.pop() as _));
     WaitMode: |it, words| words.push(it as _), |request| request.decode(|it| Self::from_code(it as _));
     FaultKind: |it, words| words.push(it as _), |request| request.decode(|it| Self::from_code(it as _));
+    Instant: |it, words| words.push_wide(it.0), |request| Ok(Self(request.words.pop_wide()));
     Duration: |it, words| words.push_wide(pack(it)), |request| Ok(unpack(request.words.pop_wide()));
 
     Timeout: |it, words| words.push_wide(match it {

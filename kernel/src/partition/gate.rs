@@ -16,7 +16,7 @@ use super::{Partition, capability, system};
 use crate::fault::{self, FaultKind};
 use crate::kernel::kernel;
 use crate::lock::masked;
-use crate::time::Instant;
+use crate::time::{Duration, Instant};
 use crate::trace::Site;
 use crate::{
     Bits, Canceled, Context, Error, Lifecycle, Priority, QueueStatistics, Result, Thread, Work,
@@ -248,10 +248,34 @@ answers! {
     bool: |it, words| words.push(it.into()), words.pop() != 0;
     u64: |it, words| words.push_wide(it), words.pop_wide();
     Instant: |it, words| words.push_wide(it.0), Instant(words.pop_wide());
+    Duration: |it, words| words.push_wide(it.ticks()), Self::from_ticks(words.pop_wide());
     Bits: |it, words| words.push(it.mask() as _), Bits::from_mask(words.pop() as _);
     Priority: |it, words| words.push(it.level().into()), Priority::new(words.pop() as _);
     Lifecycle, WorkState, Canceled: |it, words| words.push(it as _), mem::transmute::<u8, Self>(words.pop() as _);
 }
+
+macro_rules! tuples {
+    ($(($($index:tt $part:ident),+))+) => {$(
+        impl<$($part: Answer),+> Answer for ($($part,)+) {
+            #[inline(always)]
+            fn push(self, words: &Words<'_>) {
+                $(self.$index.push(words);)+
+            }
+
+            #[inline(always)]
+            unsafe fn pop(words: &Words<'_>) -> Self {
+                // SAFETY: the caller's promise.
+                unsafe { ($($part::pop(words),)+) }
+            }
+
+            fn with_handles(self) -> Self {
+                ($(self.$index.with_handles(),)+)
+            }
+        }
+    )+};
+}
+
+tuples!((0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D, 4 E));
 
 macro_rules! handles {
     ($($object:ty: $state:ident),+) => {$(

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::{Event, Nanos, ObjectId};
 
 use super::{Recipient, limits};
@@ -147,12 +148,15 @@ impl Context {
     }
 
     /// Like [`Self::next_period`], but returns the next release, for a wait of the caller's own.
+    #[gate]
     #[track_caller]
     pub fn end_period(&self) -> Result<Instant> {
         let (thread, site) = (self.thread(), Site::caller());
         locked(|lock| {
-            let deadline = deadline_of(lock, thread).filter(|it| it.period != Duration::ZERO);
-            let deadline = deadline.ok_or_else(|| fault::bad_argument(site))?;
+            let deadline = required_deadline(lock, thread, site)?;
+            if deadline.period == Duration::ZERO {
+                return Err(fault::bad_argument(site));
+            }
             let released = &limits(lock, thread).jobs.released;
             end_job(lock, thread, released.get() + deadline.relative);
             released.update(|last| last + deadline.period);
@@ -164,11 +168,12 @@ impl Context {
     ///
     /// # Errors
     /// It is misuse unless the thread has a [`Deadline`].
+    #[gate]
     #[track_caller]
     pub fn end_job(&self, released: Instant) -> Result<Duration> {
         let (thread, site) = (self.thread(), Site::caller());
         locked(|lock| {
-            let deadline = deadline_of(lock, thread).ok_or_else(|| fault::bad_argument(site))?;
+            let deadline = required_deadline(lock, thread, site)?;
             Ok(end_job(lock, thread, released + deadline.relative))
         })
     }
@@ -177,6 +182,10 @@ impl Context {
 #[inline(always)]
 fn deadline_of(lock: Locked<'_>, thread: &'static Thread) -> Option<Deadline> {
     BUDGETS.then(|| limits(lock, thread).jobs.deadline)?
+}
+
+fn required_deadline(lock: Locked<'_>, thread: &'static Thread, site: Site) -> Result<Deadline> {
+    deadline_of(lock, thread).ok_or_else(|| fault::bad_argument(site))
 }
 
 fn end_job(lock: Locked<'_>, thread: &'static Thread, due: Instant) -> Duration {

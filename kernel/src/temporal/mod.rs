@@ -21,6 +21,7 @@ mod window;
 
 use core::cell::Cell;
 
+use emb_kernel_macros::gate;
 use emb_trace_format::ThreadRole;
 
 pub(crate) use budget::{Allowance, own_rank};
@@ -59,9 +60,20 @@ pub enum Recipient {
 pub(crate) static SUPERVISOR: Shared<Link<Thread>> = Shared::new(Cell::new(None));
 
 /// Makes `thread` the [`Recipient::Supervisor`]. It finds out who overran from [`Thread::usage`].
+///
+/// # Errors
+/// [`Error::Denied`](crate::Error::Denied) for a partition's thread, or from one: the kernel's bits
+/// cross no partition's boundary.
+#[gate(thread = PRIVILEGED)]
 pub fn set_supervisor(thread: &'static Thread) -> Result {
-    masked(|lock| SUPERVISOR.get(lock).set(Some(thread)));
-    Ok(())
+    masked(|lock| {
+        #[cfg(emb_isolated)]
+        if thread.state(lock).home.partition.get().is_some() {
+            return Err(crate::Error::Denied);
+        }
+        SUPERVISOR.get(lock).set(Some(thread));
+        Ok(())
+    })
 }
 
 impl Recipient {

@@ -107,6 +107,11 @@ impl Share {
 
     /// One of its threads starts.
     pub(super) fn open(&'static self, lock: Locked<'_>, now: u64) {
+        // A partition could rewrite its links.
+        #[cfg(emb_isolated)]
+        if crate::partition::is_exposed(self) {
+            crate::fault::raise(crate::fault::FaultKind::ApiArgument, trace::Site::NONE);
+        }
         let state = self.state(lock);
         if state.window.length.get() == 0 {
             let slot = clock::as_stamps(state.declared_window) / SLOTS as u64;
@@ -213,6 +218,7 @@ impl Traced for Share {}
 
 impl Thread {
     /// Counts the thread's time toward `share`. It needs `EMB_BUDGETS`.
+    /// A partition's thread has the share of its partition instead.
     pub const fn with_share(mut self, share: &'static Share) -> Self {
         self.account.initial().share = Cell::new(Some(share));
         self

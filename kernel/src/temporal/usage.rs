@@ -1,5 +1,7 @@
 //! What the firmware can read of the accounts.
 
+use emb_kernel_macros::gate;
+
 use super::{Share, enforce, limits, meter};
 use crate::config::{ACCOUNTING, BUDGETS};
 use crate::lock::masked;
@@ -60,39 +62,58 @@ impl Thread {
     ///
     /// # Errors
     /// [`Error::Denied`] in a build without `EMB_ACCOUNTING`.
+    #[track_caller]
     pub fn usage(&'static self) -> Result<Usage> {
         needs(ACCOUNTING)?;
-        let mut usage = Usage::default();
-        let (cpu_time, left, last_overrun) = masked(|lock| {
-            let now = enforce::settle(lock).ticks;
-            let cpu_time = meter::cpu_time(lock, self);
-            if !BUDGETS {
-                return (cpu_time, 0, 0);
-            }
-            let own = limits(lock, self);
-            if own.budget.is_in_force() {
-                own.budget.server.collect(now);
-            }
-            usage.exhausted = own.budget.exhausted.get();
-            usage.throttled = own.throttled.get();
-            usage.overruns = own.budget.overruns.get();
-            usage.deadline_misses = own.jobs.misses.get();
-            usage.worst_lateness_ns = own.jobs.worst_lateness_ns.get();
-            let left = own.budget.server.left.get();
-            (cpu_time, left, own.last_overrun.get())
-        });
-        // The divisions are long, so interrupts are unmasked for them.
+        let (cpu_time, left, overruns, exhausted, throttled) = self.read_account()?;
+        let (last_overrun, worst_lateness_ns, deadline_misses) = self.read_incidents()?;
         Ok(Usage {
             cpu_time_ns: stamps_as_nanos(cpu_time),
             budget_left_ns: stamps_as_nanos(left),
+            exhausted,
+            throttled,
+            overruns,
             last_overrun_ns: stamps_as_nanos(last_overrun),
-            ..usage
+            deadline_misses,
+            worst_lateness_ns,
+        })
+    }
+
+    /// In two parts, because a system call answers in at most eight words.
+    #[gate(self = INSPECT)]
+    fn read_account(&'static self) -> Result<(u64, u64, u32, bool, bool)> {
+        masked(|lock| {
+            let now = enforce::settle(lock).ticks;
+            let cpu_time = meter::cpu_time(lock, self);
+            if !BUDGETS {
+                return Ok((cpu_time, 0, 0, false, false));
+            }
+            let own = limits(lock, self);
+            let (budget, throttled) = (&own.budget, own.throttled.get());
+            if budget.is_in_force() {
+                budget.server.collect(now);
+            }
+            let (left, overruns) = (budget.server.left.get(), budget.overruns.get());
+            Ok((cpu_time, left, overruns, budget.exhausted.get(), throttled))
+        })
+    }
+
+    #[gate(self = INSPECT)]
+    fn read_incidents(&'static self) -> Result<(u64, u64, u32)> {
+        if !BUDGETS {
+            return Ok((0, 0, 0));
+        }
+        masked(|lock| {
+            let own = limits(lock, self);
+            let (worst, misses) = (own.jobs.worst_lateness_ns.get(), own.jobs.misses.get());
+            Ok((own.last_overrun.get(), worst, misses))
         })
     }
 }
 
 impl WorkQueue {
     /// What its thread has used. See [`Thread::usage`].
+    #[track_caller]
     pub fn usage(&'static self) -> Result<Usage> {
         self.thread.usage()
     }
@@ -102,9 +123,11 @@ impl Share {
     /// Where it stands. Any context may call this.
     ///
     /// # Errors
-    /// [`Error::Denied`] in a build without `EMB_BUDGETS`.
+    /// [`Error::Denied`] in a build without `EMB_BUDGETS`, and in a partition.
     pub fn usage(&'static self) -> Result<ShareUsage> {
         needs(BUDGETS)?;
+        #[cfg(emb_isolated)]
+        needs(!crate::partition::is_handle(self))?;
         let (used, critical, throttled) = masked(|lock| {
             let (now, state) = (enforce::settle(lock).ticks, self.state(lock));
             state.window.slide(now);
@@ -129,12 +152,17 @@ impl Share {
 /// [`Error::Denied`] in a build without `EMB_ACCOUNTING`.
 pub fn processor_usage() -> Result<ProcessorUsage> {
     needs(ACCOUNTING)?;
-    let (idle, interrupts) = masked(|lock| {
-        let now = enforce::settle(lock);
-        (meter::cpu_time(lock, &IDLE), meter::in_handlers(lock, now))
-    });
+    let (idle, interrupts) = read_processor();
     Ok(ProcessorUsage {
         idle_ns: stamps_as_nanos(idle),
         interrupts_ns: stamps_as_nanos(interrupts),
+    })
+}
+
+#[gate]
+fn read_processor() -> (u64, u64) {
+    masked(|lock| {
+        let now = enforce::settle(lock);
+        (meter::cpu_time(lock, &IDLE), meter::in_handlers(lock, now))
     })
 }
