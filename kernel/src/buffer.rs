@@ -65,10 +65,32 @@ pub(crate) fn bytes_of<T>(value: &MaybeUninit<T>) -> &[MaybeUninit<u8>] {
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if cfg!(emb_isolated) {
-            from.copy_to(to, bytes);
-        } else {
+        if !cfg!(emb_isolated) {
             from.copy_to_nonoverlapping(to, bytes);
+        } else if (from.addr() | to.addr() | bytes).is_multiple_of(4) {
+            copy_volatile::<u32>(from, to, bytes);
+        } else {
+            copy_volatile::<u8>(from, to, bytes);
         }
+    }
+}
+
+/// A partition's memory may change at any time, so the compiler must assume nothing of it.
+///
+/// # Safety
+///
+/// Both ranges are valid, and are whole `Unit`s.
+#[inline(always)]
+unsafe fn copy_volatile<Unit>(from: *const u8, to: *mut u8, bytes: usize) {
+    let (from, to) = (
+        from.cast::<MaybeUninit<Unit>>(),
+        to.cast::<MaybeUninit<Unit>>(),
+    );
+    for index in 0..bytes / size_of::<Unit>() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.add(index)
+                .write_volatile(from.add(index).read_volatile())
+        };
     }
 }

@@ -76,15 +76,16 @@ pub fn expand(needs: TokenStream, function: TokenStream) -> Result<TokenStream> 
         }
 
         #[cfg(emb_isolated)]
-        fn #served(
+        extern "C" fn #served(
             registers: &#gate::Registers,
-            cx: &crate::Context,
+            thread: &'static crate::Thread,
             partition: &'static crate::partition::Partition,
-            site: crate::trace::Site,
         ) {
-            #gate::Request::serve((registers, cx, partition, site), |_request| Ok(#scope #body(
-                #(#gate::Argument::take(_request, #needs.answering::<#answer>())?,)* site
-            )));
+            #gate::Request::serve(registers, &crate::Context::new(thread), partition, |request| {
+                Ok(#scope #body(
+                    #(#gate::Argument::take(request, #needs.answering::<#answer>())?,)* request.site
+                ))
+            });
         }
     };
     // A method's helpers are methods, so that they can name `Self`.

@@ -14,7 +14,6 @@ pub(crate) use super::arguments::{Caller, Handle, View};
 use super::needs::Need;
 use super::{Partition, capability, system};
 use crate::fault::{self, FaultKind};
-use crate::kernel::kernel;
 use crate::lock::masked;
 use crate::time::{Duration, Instant};
 use crate::trace::Site;
@@ -24,7 +23,6 @@ use crate::{
 };
 
 pub(crate) type Registers = [Cell<u32>; 8];
-const FIRST_ARGUMENT: usize = 2;
 
 /// The words of one call, with a cursor that the compiler folds away.
 pub(crate) struct Words<'w> {
@@ -84,36 +82,21 @@ pub(crate) struct Request<'r> {
     pub(super) words: Words<'r>,
     pub(super) cx: &'r Context,
     pub(super) partition: &'static Partition,
-    pub(super) site: Site,
+    pub(crate) site: Site,
 }
 
-pub(crate) type Served = fn(&Registers, &Context, &'static Partition, Site);
+/// The kernel's side of a call. It runs privileged in the calling thread, on that thread's kernel stack.
+pub(crate) type Served = extern "C" fn(&Registers, &'static Thread, &'static Partition);
 
-/// The kernel's side. It runs privileged in the calling thread, on that thread's kernel stack.
-pub(crate) extern "C" fn dispatch(registers: &Registers) {
-    let (thread, partition) = masked(|lock| {
-        let thread = kernel(lock).current.get();
-        (thread, thread.state(lock).home.partition.get())
+/// Serves a call whose first word is no entry.
+pub(crate) extern "C" fn no_such_call(
+    registers: &Registers,
+    thread: &'static Thread,
+    partition: &'static Partition,
+) {
+    Request::serve(registers, &Context::new(thread), partition, |request| {
+        Err::<Result, _>(request.deny(registers[0].get() as usize, DenialReason::BadCall))
     });
-    let Some(partition) = partition else {
-        fault::raise(FaultKind::KernelInvariant, Site::NONE)
-    };
-    let (entry, site) = (registers[0].get() as usize, registers[1].get() as usize);
-    // SAFETY: the kernel only takes its address, and `PartitionFault` checks what it holds.
-    let site = unsafe { constant(site) }.map_or(Site::NONE, Site::at);
-    match port::served_at(entry) {
-        Some(served) => served(registers, &Context::new(thread), partition, site),
-        None => {
-            let error = capability::deny(
-                Some(partition),
-                entry,
-                DenialReason::BadCall,
-                Rights::NONE,
-                site,
-            );
-            Result::<()>::Err(error).push(&Words::from(registers, 0));
-        }
-    }
 }
 
 /// The `T` at `address`, if that is among the image's constants.
@@ -132,10 +115,14 @@ impl<'r> Request<'r> {
     /// Answers a call with what `body` makes of its arguments.
     #[inline(always)]
     pub(crate) fn serve<A: Answer>(
-        (registers, cx, partition, site): (&'r Registers, &'r Context, &'static Partition, Site),
+        registers: &'r Registers,
+        cx: &'r Context,
+        partition: &'static Partition,
         body: impl FnOnce(&Self) -> Result<A>,
     ) {
-        let words = Words::from(registers, FIRST_ARGUMENT);
+        let words = Words::from(registers, 1);
+        // SAFETY: the kernel only takes its address, and `PartitionFault` checks what it holds.
+        let site = unsafe { constant(words.pop()) }.map_or(Site::NONE, Site::at);
         let request = Self {
             words,
             cx,

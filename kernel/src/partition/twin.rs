@@ -13,7 +13,7 @@ use super::{capability, log, system};
 use crate::lock::Locked;
 use crate::object::Object;
 use crate::trace::{self, Traced};
-use crate::{Thread, Timer, Work, WorkQueue, port};
+use crate::{Thread, Timer, Work, WorkQueue, buffer, port};
 
 // cortex-m-rt's linker script puts the kernel's statics between these.
 unsafe extern "C" {
@@ -84,19 +84,23 @@ impl Declared {
         // SAFETY: the store has room for it. Whoever refers to the twin reaches only cells and
         // fields that get the values they had, and holds no lock.
         unsafe {
-            (self.handle.add(part.start)).copy_to(self.twin.add(part.start).cast_mut(), part.len())
+            buffer::copy(
+                self.handle.add(part.start),
+                self.twin.add(part.start).cast_mut(),
+                part.len(),
+            )
         };
     }
 
     /// Tells a fresh twin what the description says of it.
     pub(super) fn settle(&self, lock: Locked<'_>) {
         if let Some(thread) = self.thread().filter(|_| self.owner.is_some()) {
-            let buffer = self.twin.wrapping_add(self.twin_bytes.next_multiple_of(8));
+            let log = self.twin.wrapping_add(self.twin_bytes.next_multiple_of(8));
             let state = thread.state(lock);
             state.home.settle(self);
-            state.home.log.set(log::Buffer::at(buffer.cast_mut()));
+            state.home.log.set(log::Buffer::at(log.cast_mut()));
             (state.registers)
-                .set_kernel_stack(buffer.addr() + log::BUFFER_BYTES..self.store.end.addr());
+                .set_kernel_stack(log.addr() + log::BUFFER_BYTES..self.store.end.addr());
         }
         if let Some(work) = self.item() {
             work.item(lock).home.settle(self);

@@ -16,7 +16,7 @@ use core::ptr;
 use super::{cpu, mpu};
 use crate::kernel::{KERNEL, Kernel};
 use crate::lock::masked;
-use crate::partition::gate::{self, Served};
+use crate::partition::gate;
 use crate::stack::Region;
 use crate::thread::ThreadState;
 use crate::{Thread, scheduler};
@@ -30,6 +30,8 @@ pub(super) const BASIC_FRAME: u32 = 1 << 4;
 const THUMB: u32 = 1 << 24;
 const FRAME_BYTES: usize = 32;
 const FLOAT_FRAME_BYTES: usize = 104;
+/// The word of such a frame that holds FPSCR.
+const FLOAT_STATUS: usize = 24;
 
 /// What the port keeps of a thread. The assembly relies on the order.
 #[repr(C)]
@@ -162,15 +164,35 @@ global_asm!(
     ".ltorg",
     ".size SVCall, . - SVCall",
 
+    // Only a partition's thread is ever unprivileged, so the thread has one.
     ".type emb_serve, %function",
     ".thumb_func",
     "emb_serve:",
     "4:",
     "push {{r4-r11}}",
     "mov r0, sp",
-    "bl {dispatch}",
+    "ldr r1, ={kernel} + {current}",
+    "ldr r1, [r1]",
+    "ldr r2, [r1, #{partition}]",
+    // r4 must be an entry of the table of calls.
+    "ldrd r3, r12, 7f",
+    "cmp r4, r3",
+    "it hs",
+    "cmphs r12, r4",
+    "bls 6f",
+    "lsls r3, r4, #30",
+    "bne 6f",
+    "ldr r3, [r4]",
+    "5:",
+    "blx r3",
     "pop {{r4-r11}}",
     "svc #0",
+    "6:",
+    "ldr r3, ={no_such_call}",
+    "b 5b",
+    ".balign 4",
+    "7: .word __emb_calls_start, __emb_calls_end",
+    ".ltorg",
     ".size emb_serve, . - emb_serve",
     kernel = sym KERNEL,
     current = const offset_of!(Kernel, current),
@@ -183,7 +205,8 @@ global_asm!(
     frame = const FRAME_BYTES,
     zeros = sym ZEROS,
     choose = sym choose,
-    dispatch = sym gate::dispatch,
+    no_such_call = sym gate::no_such_call,
+    partition = const offset_of!(Thread, state) + offset_of!(ThreadState, home.partition),
 );
 
 extern "C" fn choose() -> *const Registers {
@@ -258,44 +281,23 @@ macro_rules! call_entry {
 }
 pub(crate) use call_entry;
 
-/// The function of the call whose entry is at `address`, if one is.
-#[inline(always)]
-pub(crate) fn served_at(address: usize) -> Option<Served> {
-    unsafe extern "C" {
-        static __emb_calls_start: u32;
-        static __emb_calls_end: u32;
-    }
-    let table = (&raw const __emb_calls_start).addr()..(&raw const __emb_calls_end).addr();
-    (address.is_multiple_of(4) && table.contains(&address))
-        // SAFETY: the table holds nothing but what `call_entry!` put there.
-        .then(|| unsafe { ptr::with_exposed_provenance::<Served>(address).read() })
-}
-
 /// Writes a frame below `top` from which the core starts `function` with `argument`, and returns it.
 ///
 /// # Safety
 ///
 /// The `bytes` below `top` are the caller's to write, and aligned to 8.
+#[inline(always)]
 pub(super) unsafe fn push_frame(top: usize, bytes: usize, function: usize, argument: usize) -> u32 {
     let frame = ptr::with_exposed_provenance_mut::<u32>(top - bytes);
+    // SAFETY: the caller's promise. The other registers get what that memory held.
+    let put = |word, value| unsafe { frame.add(word).write_volatile(value) };
+    put(0, argument as u32);
     // No caller, which ends a backtrace.
-    let basic = [
-        argument as u32,
-        0,
-        0,
-        0,
-        0,
-        u32::MAX,
-        function as u32 & !1,
-        THUMB,
-    ];
-    for word in 0..bytes / 4 {
-        // SAFETY: the caller's promise.
-        unsafe {
-            frame
-                .add(word)
-                .write_volatile(basic.get(word).copied().unwrap_or(0))
-        };
+    put(5, u32::MAX);
+    put(6, function as u32 & !1);
+    put(7, THUMB);
+    if bytes == FLOAT_FRAME_BYTES {
+        put(FLOAT_STATUS, 0);
     }
     frame.addr() as u32
 }
