@@ -1,6 +1,6 @@
 //! What can be checked in the manual without running it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use emb_board::repository;
@@ -89,4 +89,26 @@ fn commands_in_running_text_have_real_options() {
         }
     }
     assert!(helps.len() > TOOLS.len());
+}
+
+#[test]
+fn every_option_and_build_setting_is_in_the_manual() {
+    let words = |text: &str| -> BTreeSet<String> {
+        let words = text.split(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter));
+        words.map(str::to_owned).collect()
+    };
+    let manual: String = (source_files().filter(|file| file.starts_with("docs")))
+        .map(|file| std::fs::read_to_string(repository().join(file)).unwrap())
+        .collect();
+    // The completion scripts have every option of every subcommand.
+    let offered = Shell::new().export("EMB", repository()).output(
+        r#"for tool in embtop embtrace embdbg; do $tool --completions elvish; done
+        grep -o '"EMB_[A-Z_]*"' "$EMB/kernel/build.rs""#,
+    );
+    let (offered, manual) = (words(&offered), words(&manual));
+    assert!(offered.contains("--max-latency") && offered.contains("EMB_PROFILE"));
+    let missing: Vec<_> = (offered.difference(&manual))
+        .filter(|word| word.starts_with("--") || word.starts_with("EMB_"))
+        .collect();
+    assert!(missing.is_empty(), "{missing:#?}");
 }
