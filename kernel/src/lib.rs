@@ -112,7 +112,7 @@ pub mod prelude {
     pub use crate::time::Timeout::{Forever, NoWait};
     pub use crate::time::{Duration, Instant, TimeUnits as _};
     pub use crate::{
-        Bits, Context, DelayedWork, MessageQueue, Mutex, Priority, Semaphore, Stack, Thread, Timer,
-        Work, WorkQueue,
+        Bits, Context, DelayedWork, MessageQueue, Mutex, Pipe, Priority, Semaphore, Stack, Thread,
+        Timer, Work, WorkQueue,
     };
 }

@@ -22,7 +22,7 @@ pub use deadline::{alarm, next_deadline};
 pub use delay::Delay;
 
 #[cfg(target_os = "none")]
-pub use crate::port::cortex_m::systick::SysTick;
+pub use crate::port::cortex_m::systick::{DefaultSysTick, SysTick, TicklessSysTick};
 
 use crate::config::{TICK_NS, Tick};
 use crate::kernel;

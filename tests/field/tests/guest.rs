@@ -116,3 +116,33 @@ fn time_stays_right_across_sleep_and_no_delay_is_short() {
         assert!((row[0]..row[0] + 200).contains(&row[1]), "{row:?}");
     }
 }
+
+#[test]
+fn systick_keeps_time_under_long_handlers_and_ends_timeouts_on_time() {
+    const MICROSECOND: u64 = 25;
+    let run = Run::of(&guest("long-handler"), &[]);
+    // The least that each takes, and how far the kernel's count may be from the other timer's.
+    let expected = [
+        ("handler", 7_500, 20),
+        ("masked", 30_000, 20),
+        ("short", 150, 20),
+        ("wraps", 1_500_000, 20),
+        ("alarms", 45_000, 2_000),
+    ];
+    let output = &run.outcome.output;
+    assert_eq!(output.lines().count(), expected.len(), "{output}");
+    for (line, (name, least, error)) in output.lines().zip(expected) {
+        let counts = line.strip_prefix(name).unwrap().split_whitespace();
+        let counts: Vec<u64> = counts.map(|count| count.parse().unwrap()).collect();
+        assert!(counts[0].abs_diff(counts[1]) <= error, "{output}");
+        let late = (counts[1] / MICROSECOND).checked_sub(least).expect(line);
+        assert!(late < 100 || name == "alarms", "{output}");
+    }
+
+    let events = run.events(&run.outcome.file("trace.bin").unwrap());
+    let entry = events
+        .iter()
+        .position(|event| event["exception"] == "TIMER0");
+    let time = |after: usize| events[entry.unwrap() + after]["time_ns"].as_u64().unwrap();
+    assert_eq!((time(1) - time(0)) / 100_000, 70);
+}

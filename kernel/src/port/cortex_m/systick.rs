@@ -1,4 +1,4 @@
-//! A clock that every Cortex-M has.
+//! The clocks that every Cortex-M has.
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -22,8 +22,8 @@ static ALARM_COUNTS: AtomicU32 = AtomicU32::new(0);
 
 /// SysTick on a core clock of `HZ`, interrupting `RATE` times a second. See [`systick!`](crate::systick!).
 ///
-/// The trace counts core cycles, but timeouts end only at an interrupt. Time is lost if interrupts
-/// stay masked for a whole period, and in sleep modes that stop the core clock.
+/// The trace counts core cycles, but timeouts end only at an interrupt. Time is lost if a handler
+/// or a critical section holds the tick off for a whole period, and in sleep modes that stop the core clock.
 pub struct SysTick<const HZ: u32, const RATE: u32>;
 
 impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
@@ -53,19 +53,12 @@ unsafe impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
     const IS_SYSTICK: bool = true;
 
     fn start() {
-        super::mask::bring_under_ceiling(EXCEPTION);
-        // SAFETY: choosing this clock gives the kernel SysTick's registers.
-        unsafe {
-            RELOAD.write_volatile(Self::PERIOD - 1);
-            VALUE.write_volatile(0);
-            CONTROL.write_volatile(RUN_ON_CORE_CLOCK_AND_INTERRUPT);
-        }
+        start(Self::PERIOD);
     }
 
     #[inline]
     fn counter() -> u32 {
-        // SAFETY: as in `start`. Reading the flag clears it, so each period is counted once.
-        let read = |register: *mut u32| unsafe { register.read_volatile() };
+        // Reading the flag clears it, so each period is counted once.
         let (mut start, mut value) = (PERIOD_START.load(Relaxed), read(VALUE));
         if read(CONTROL) & REACHED_ZERO != 0 {
             core::hint::cold_path();
@@ -80,27 +73,152 @@ unsafe impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
         ALARM_SET_AT.store(Self::counter(), Relaxed);
         ALARM_COUNTS.store(counts, Relaxed);
         if counts == 0 {
-            // SAFETY: zeros in the register's other bits do nothing.
-            unsafe { ICSR.write_volatile(PEND_TICK) };
+            pend_tick();
         }
     }
 }
 
-/// Makes SysTick the kernel's clock, given the core's frequency in Hz. It interrupts 1,000 times a
-/// second, or as often as a second argument says.
+/// SysTick on a core clock of `HZ`, interrupting only for a deadline. See [`systick!`](crate::systick!).
+///
+/// SysTick remembers one wrap, so a periodic tick loses time under any handler that outlasts it.
+/// Here every period after an alarm's has the full 2^24 cycles. In return, an alarm that restarts
+/// the counter can put the clock out by a cycle or two.
+pub struct TicklessSysTick<const HZ: u32>;
+
+const FULL_PERIOD: u32 = 1 << 24;
+/// Longer than `aim` takes, so that no period ends inside it.
+const SHORTEST_PERIOD: u32 = 256;
+/// The cycles from reading the counter to restarting it.
+const RESTART_CYCLES: u32 = 2;
+
+static PERIOD_END: AtomicU32 = AtomicU32::new(0);
+static DUE: AtomicU32 = AtomicU32::new(0);
+
+fn read(register: *mut u32) -> u32 {
+    // SAFETY: choosing either clock gives the kernel SysTick's registers.
+    unsafe { register.read_volatile() }
+}
+
+fn start(period: u32) {
+    super::mask::bring_under_ceiling(EXCEPTION);
+    // SAFETY: as in `read`.
+    unsafe {
+        RELOAD.write_volatile(period - 1);
+        VALUE.write_volatile(0);
+        CONTROL.write_volatile(RUN_ON_CORE_CLOCK_AND_INTERRUPT);
+    }
+}
+
+/// The running counter's value, once the one cycle that it spends at zero is over.
+fn reloaded() -> u32 {
+    loop {
+        if let value @ 1.. = read(VALUE) {
+            return value;
+        }
+    }
+}
+
+impl<const HZ: u32> TicklessSysTick<HZ> {
+    /// The body of the SysTick handler. A wrap in which nothing is due leaves no event.
+    pub fn tick() {
+        if masked(|_| Self::aim()) {
+            trace::interrupt(time::alarm);
+        }
+    }
+
+    /// Makes sure of an interrupt by the time of the alarm, or returns true if that has come.
+    #[inline(never)]
+    fn aim() -> bool {
+        reloaded();
+        let now = Self::counter();
+        let left = DUE.load(Relaxed).wrapping_sub(now);
+        if left.wrapping_sub(1).cast_signed() < 0 {
+            return true;
+        }
+        let (period, end) = (left.max(SHORTEST_PERIOD), PERIOD_END.load(Relaxed));
+        if period < end.wrapping_sub(now) {
+            // SAFETY: as in `read`.
+            let unused = unsafe {
+                RELOAD.write_volatile(period - 1);
+                let unused = read(VALUE);
+                VALUE.write_volatile(0);
+                reloaded();
+                RELOAD.write_volatile(FULL_PERIOD - 1);
+                unused
+            };
+            let restart = end.wrapping_sub(unused).wrapping_add(RESTART_CYCLES);
+            PERIOD_END.store(restart.wrapping_add(period), Relaxed);
+        }
+        false
+    }
+}
+
+// SAFETY: it touches only the core's registers and its own statics.
+unsafe impl<const HZ: u32> Clock for TicklessSysTick<HZ> {
+    const HZ: u32 = HZ;
+    const IS_SYSTICK: bool = true;
+
+    fn start() {
+        start(FULL_PERIOD);
+        reloaded();
+    }
+
+    #[cfg_attr(emb_baseline, inline(never))]
+    #[cfg_attr(not(emb_baseline), inline)]
+    fn counter() -> u32 {
+        let (mut end, mut value) = (PERIOD_END.load(Relaxed), read(VALUE));
+        // Zero is the last count of a period. Reading the flag clears it, so each is counted once.
+        if value != 0 && read(CONTROL) & REACHED_ZERO != 0 {
+            core::hint::cold_path();
+            (end, value) = (end.wrapping_add(FULL_PERIOD), reloaded());
+            PERIOD_END.store(end, Relaxed);
+        }
+        end.wrapping_sub(value)
+    }
+
+    fn set_alarm(counts: u32) {
+        DUE.store(Self::counter().wrapping_add(counts), Relaxed);
+        if Self::aim() {
+            pend_tick();
+        }
+    }
+}
+
+fn pend_tick() {
+    // SAFETY: zeros in the register's other bits do nothing.
+    unsafe { ICSR.write_volatile(PEND_TICK) };
+}
+
+/// The clock of `systick!(HZ)`.
+#[doc(hidden)]
+#[cfg(not(emb_ceiling))]
+pub type DefaultSysTick<const HZ: u32> = TicklessSysTick<HZ>;
+/// A handler above the ceiling could come between reading the counter and restarting it.
+#[doc(hidden)]
+#[cfg(emb_ceiling)]
+pub type DefaultSysTick<const HZ: u32> = SysTick<HZ, 1000>;
+
+/// Makes SysTick the kernel's clock, given the core's frequency in Hz.
+///
+/// It is a [`TicklessSysTick`](crate::time::TicklessSysTick). With a second argument it is a
+/// [`SysTick`](crate::time::SysTick) that interrupts that
+/// many times a second, as it also is, at 1,000, under `EMB_CEILING`.
 #[macro_export]
 macro_rules! systick {
-    ($hz:expr) => {
-        $crate::systick!($hz, 1000);
-    };
-    ($hz:expr, $rate:expr) => {
-        $crate::clock!($crate::time::SysTick<{ $hz }, { $rate }>);
+    (@ $clock:ty) => {
+        $crate::clock!($clock);
         const _: () = {
             #[allow(non_snake_case)]
             #[unsafe(no_mangle)]
             extern "C" fn SysTick() {
-                $crate::time::SysTick::<{ $hz }, { $rate }>::tick();
+                <$clock>::tick();
             }
         };
+    };
+    ($hz:expr) => {
+        $crate::systick!(@ $crate::time::DefaultSysTick<{ $hz }>);
+    };
+    ($hz:expr, $rate:expr) => {
+        $crate::systick!(@ $crate::time::SysTick<{ $hz }, { $rate }>);
     };
 }
