@@ -56,16 +56,30 @@ fn functions(crash: &Value) -> String {
     column(&crash["backtrace"]["frames"], "function").join(" ")
 }
 
+fn line_of(text: &str) -> String {
+    let file = "src/bin/build-a.rs";
+    let source = std::fs::read_to_string(repository().join(WORKSPACE).join(file)).unwrap();
+    let index = source.lines().position(|line| line.contains(text));
+    format!("{file}:{}", index.unwrap() + 1)
+}
+
+#[test]
+fn a_defmt_panic_has_its_text_and_line_and_one_too_long_its_line() {
+    let crash = explained("defmt");
+    assert_eq!(crash["message"], "a frame of 300 bytes, says defmt");
+    assert_eq!(crash["site"], line_of("says defmt"));
+    let told = format!("(too long for the record) ({})", line_of("[0; 60]"));
+    assert_eq!(explained("long-defmt")["last_log"], told);
+}
+
 #[test]
 fn a_panic_through_panic_probe_is_explained_from_the_upload_alone() {
     let crash = explained("panic");
-    let source =
-        std::fs::read_to_string(repository().join(WORKSPACE).join("src/bin/build-a.rs")).unwrap();
-    let line = 1 + source
-        .lines()
-        .position(|line| line.contains("a frame of"))
-        .unwrap();
-    assert_eq!(crash["site"], format!("src/bin/build-a.rs:{line}"));
+    assert_eq!(crash["site"], line_of("a frame of {length}"));
+    assert_eq!(
+        crash["last_log"],
+        format!("build A ({})", line_of("\"build A"))
+    );
     assert_eq!(
         (&crash["cause"], &crash["message"]),
         (&"panic".into(), &"a frame of 300 bytes".into())

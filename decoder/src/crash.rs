@@ -28,6 +28,8 @@ pub struct Crash {
     pub message: Option<String>,
     /// The line at fault.
     pub site: Option<String>,
+    /// The last log message and its line, unless it is the panic's.
+    pub last_log: Option<String>,
     /// What the core's fault status registers say, a phrase for each flag.
     pub reasons: Vec<String>,
     /// The thread at fault.
@@ -139,6 +141,9 @@ impl Crash {
             queues: record.queues().map(queue).collect(),
             ..Self::default()
         };
+        if let Some((text, line)) = elf.and_then(|elf| elf.kept_log(record.log()?)) {
+            crash.learn_log(&text, line);
+        }
         let Some(saved) = record.registers() else {
             crash.backtrace.cut = Some("no handler ran, so no registers were saved");
             return crash;
@@ -164,6 +169,29 @@ impl Crash {
             backtrace,
         );
         crash
+    }
+
+    /// `defmt::panic!` logs its text, and then panics in defmt's own source with none.
+    fn learn_log(&mut self, text: &str, line: Option<SourceLine>) {
+        let is_defmt_panic = self.message.as_deref() == Some("explicit panic")
+            && self
+                .site
+                .as_deref()
+                .is_some_and(|site| site.contains("defmt-"));
+        let line = line.map(|line| line.to_string());
+        match text
+            .strip_prefix("panicked at '")
+            .filter(|_| is_defmt_panic)
+        {
+            Some(quoted) => {
+                self.message = Some(quoted.strip_suffix('\'').unwrap_or(quoted).into());
+                self.site = line;
+            }
+            None => {
+                let line = line.map_or(String::new(), |line| format!(" ({line})"));
+                self.last_log = Some(format!("{text}{line}"));
+            }
+        }
     }
 
     /// Tells the crash of a stopped core that is in a fault handler or a panic. `None` if it is not.
@@ -297,6 +325,7 @@ impl Crash {
 impl fmt::Display for Crash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_headline(f)?;
+        (self.last_log.iter()).try_for_each(|log| writeln!(f, "  last log: {log}"))?;
         write!(f, "backtrace:\n{}", self.backtrace)?;
         if !self.registers.is_empty() {
             writeln!(f, "registers:")?;

@@ -308,6 +308,15 @@ impl Elf {
         (self.0.frame_table).get_or_init(|| FrameTable::new(section()))
     }
 
+    fn log_table(&self) -> Option<Arc<defmt_decoder::Table>> {
+        let parse = || {
+            defmt_decoder::Table::parse(&self.0.image.bytes)
+                .ok()?
+                .map(Arc::new)
+        };
+        self.0.defmt.get_or_init(parse).clone()
+    }
+
     fn log_statement(&self, index: u64) -> Option<SourceLine> {
         (self.dwarf()).log_statement(index, self.0.symtab.interned.get(&index)?)
     }
@@ -430,12 +439,7 @@ impl Symbols for Elf {
     }
 
     fn log_decoder(&self) -> Option<Box<dyn LogDecoder>> {
-        let parse = || {
-            defmt_decoder::Table::parse(&self.0.image.bytes)
-                .ok()?
-                .map(Arc::new)
-        };
-        let table = self.0.defmt.get_or_init(parse).clone()?;
+        let table = self.log_table()?;
         let kernel_clock = self.symbol_address("__DEFMT_MARKER_EMB_TICKS").is_some();
         Some(Box::new(logs::Defmt::new(
             self.clone(),

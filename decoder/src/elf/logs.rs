@@ -11,6 +11,19 @@ use crate::symbols::{Level, Log, LogDecoder, SourceLine, printable};
 /// A frame longer than this is damage: no log ring is as large.
 const MAX_FRAME: usize = 64 * 1024;
 
+impl Elf {
+    /// The text and line of a message as a crash record keeps it: not encoded, and perhaps cut short.
+    pub(crate) fn kept_log(&self, frame: &[u8]) -> Option<(String, Option<SourceLine>)> {
+        let index = u16::from_le_bytes(*frame.first_chunk()?);
+        let text = match self.log_table()?.decode(frame) {
+            Ok((frame, _)) => printable(&frame.display_message().to_string()).into_owned(),
+            Err(DecodeError::UnexpectedEof) => "(too long for the record)".into(),
+            Err(DecodeError::Malformed) => return None,
+        };
+        Some((text, self.log_statement(index.into())))
+    }
+}
+
 pub(super) struct Defmt {
     elf: Elf,
     table: Arc<Table>,

@@ -108,6 +108,11 @@ pub(crate) fn write(
                 Message::Panic(info) => _ = write!(section, "{}", info.message()),
             },
         );
+        if fault::overheard::last_frame().next().is_some() {
+            record.section(Tag::Log, fault::overheard::FRAME_BYTES, &mut |section| {
+                fault::overheard::last_frame().for_each(|byte| section.bytes(&[byte]));
+            });
+        }
         let threads = core::iter::successors(kernel.threads.get(), |thread| {
             thread.state(lock).next_started.get()
         });

@@ -1,6 +1,7 @@
-//! Learns of a panic from the log, because panic-probe has no hook.
+//! Learns of a panic from the log, because neither panic-probe nor `defmt::panic!` has a hook.
 //!
-//! It logs the panic's text, which `core` writes in pieces: `panicked at `, the file, `:`, and so on
+//! `defmt::panic!` logs a message that only the host can read, so the last one is kept as it is.
+//! panic-probe logs the panic's text, which `core` writes in pieces: `panicked at `, the file, `:`, and so on
 //! up to `:\n` and the message. Then it raises a HardFault with interrupts masked.
 
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,14 +21,40 @@ static TEXT: [AtomicU8; BYTES] = [const { AtomicU8::new(0) }; _];
 /// One more than the length of the text, or zero if the latest message was no panic.
 static HEARD: AtomicUsize = AtomicUsize::new(0);
 
+/// Room for a message's id, its timestamp, and 54 bytes of arguments.
+pub(crate) const FRAME_BYTES: usize = 64;
+/// The starts of the last two messages, and their lengths. The later one may be panic-probe's.
+static FRAMES: [([AtomicU8; FRAME_BYTES], AtomicUsize); 2] =
+    [const { ([const { AtomicU8::new(0) }; _], AtomicUsize::new(0)) }; _];
+static LATEST: AtomicUsize = AtomicUsize::new(0);
+
 /// A log message begins.
 pub(crate) fn forget() {
     HEARD.store(0, Relaxed);
+    let latest = !LATEST.load(Relaxed) & 1;
+    LATEST.store(latest, Relaxed);
+    FRAMES[latest].1.store(0, Relaxed);
+}
+
+/// The start of the last message that was not panic-probe's.
+pub(crate) fn last_frame() -> impl Iterator<Item = u8> {
+    let is_panic = usize::from(HEARD.load(Relaxed) != 0);
+    let (bytes, length) = &FRAMES[(LATEST.load(Relaxed) ^ is_panic) & 1];
+    bytes
+        .iter()
+        .take(length.load(Relaxed))
+        .map(|byte| byte.load(Relaxed))
 }
 
 /// A piece of it is logged.
 #[inline(always)]
 pub(crate) fn listen(piece: &[u8]) {
+    let (bytes, length) = &FRAMES[LATEST.load(Relaxed) & 1];
+    let kept = length.load(Relaxed);
+    for (slot, &byte) in bytes.iter().skip(kept).zip(piece) {
+        slot.store(byte, Relaxed);
+    }
+    length.store(kept.saturating_add(piece.len()), Relaxed);
     match HEARD.load(Relaxed) {
         0 if piece == b"panicked at " => HEARD.store(1, Relaxed),
         0 => {}

@@ -50,6 +50,8 @@ choices! {
         OpenStretch = 8 "open_stretch",
         /// After an overrun, the nanoseconds that the thread had consumed, low word first.
         Consumed = 9 "consumed",
+        /// The start of the last defmt message, before its encoding for the wire.
+        Log = 16 "log",
     }
 }
 

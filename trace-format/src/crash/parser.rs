@@ -172,6 +172,11 @@ impl<'b> Record<'b> {
     }
 
     /// Text is cut at a byte, so a part of a character may lie at either end.
+    /// The start of the last defmt message, before its encoding for the wire.
+    pub fn log(&self) -> Option<&'b [u8]> {
+        sections(self.bytes, Tag::Log).next()
+    }
+
     fn text(&self, tag: Tag) -> Option<&'b str> {
         let chunks = sections(self.bytes, tag).next()?.utf8_chunks();
         chunks

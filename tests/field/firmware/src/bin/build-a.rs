@@ -32,6 +32,11 @@ fn poll(_: &Context) {
 
 fn parse(_: &Context) {
     let length = black_box(300);
+    if argument("defmt") {
+        defmt::panic!("a frame of {} bytes, says defmt", length);
+    } else if argument("long-defmt") {
+        defmt::panic!("a frame of {=[u8]}", [0; 60]);
+    }
     assert!(length < 256, "a frame of {length} bytes");
 }
 
