@@ -6,6 +6,7 @@
 mod background;
 mod core_stub;
 mod dump_stub;
+mod flashing;
 mod replies;
 mod session;
 mod threads;

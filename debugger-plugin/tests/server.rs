@@ -441,3 +441,45 @@ fn raw_memory_is_never_taken_for_console_output() {
     let (features, reply) = seen.unwrap();
     assert!(!features.contains("binary-upload") && reply.is_empty());
 }
+
+/// probe-rs's own nRF51 algorithm runs on QEMU's micro:bit.
+#[test]
+fn load_programs_a_blank_chip_through_a_probe_and_keeps_the_rest_of_its_flash() {
+    const SETTINGS: u32 = 0x3_fc00;
+    const NVMC_CONFIG: u32 = 0x4001_e504;
+    let image = emb_board::stalled().machine(Machine::Microbit);
+    let blank = emb_board::Qemu::blank(Machine::Microbit).timing(emb_board::Timing::Free);
+    let rig = Rig {
+        elf: Elf::open(&image.build().unwrap().elf).unwrap(),
+        board: blank.start().unwrap(),
+    };
+    for (address, word) in [
+        (NVMC_CONFIG, 2),
+        (NVMC_CONFIG + 4, SETTINGS),
+        (NVMC_CONFIG, 1),
+        (SETTINGS, 42),
+    ] {
+        rig.board.write(address, &word.to_le_bytes()).unwrap();
+    }
+    let probe = rig.board.probe().unwrap();
+    let server = rig.probe(&probe).serve();
+    let commands = [
+        "load",
+        "compare-sections -r",
+        "break emb::thread::Thread::main",
+        "continue",
+        "monitor emb threads",
+    ];
+    let said = rig.gdb(&server.address, &commands).all();
+    holds(
+        &said,
+        &[
+            "Loading section .text",
+            "matched",
+            "Breakpoint 1",
+            "stalled::DIRECTOR",
+        ],
+    );
+    assert!(!said.contains("MIS-MATCHED"), "{said}");
+    assert_eq!(rig.board.read_word(SETTINGS).unwrap(), 42);
+}

@@ -8,6 +8,7 @@ use emb_link::Target;
 use emb_link::cortex_m::{Access, Core, HaltReason, Register, State};
 use emb_link::gdb::{GdbError, Stub, parse_hex, unescape};
 
+use super::flashing::Flashing;
 use super::replies::{self, ERROR, Feature};
 
 /// How often a running core is asked whether it has halted. The probe may be shared with a trace.
@@ -44,6 +45,7 @@ pub struct CoreStub<'a> {
     /// Breakpoints in RAM that no comparator was free for, with the instructions that they replace.
     patches: HashMap<u32, [u8; 2]>,
     watchpoints: HashMap<u32, &'static str>,
+    flashing: Flashing,
 }
 
 impl<'a> CoreStub<'a> {
@@ -79,6 +81,7 @@ impl<'a> CoreStub<'a> {
             cached_registers: None,
             patches: HashMap::new(),
             watchpoints: HashMap::new(),
+            flashing: Flashing::default(),
         })
     }
 
@@ -216,7 +219,7 @@ impl<'a> CoreStub<'a> {
         }
     }
 
-    /// Flash ignores plain writes, so `load` succeeds there only if the image is in it already.
+    /// Flash ignores plain writes, so one succeeds there only if the bytes are in it already.
     fn store(&mut self, address: u64, data: &[u8]) -> Result<bool> {
         if address >= RAM_START {
             return self.target.write(address, data).map(|()| true);
@@ -314,6 +317,13 @@ fn link_error(error: MemoryError) -> GdbError {
 
 impl Stub for CoreStub<'_> {
     fn send(&mut self, packet: &[u8]) -> std::result::Result<(), GdbError> {
+        if let Some(flash) = self.target.flash()
+            && let Some(reply) = self.flashing.answer(packet, flash)?
+        {
+            self.cached_registers = None;
+            self.replies.push_back(reply);
+            return Ok(());
+        }
         let reply = match packet {
             [b'm', arguments @ ..] => Some(replies::memory(self.target, arguments)?),
             _ => self

@@ -25,4 +25,4 @@ pub use doctor::{Check, Verdict, doctor};
 pub use error::LinkError;
 pub use live::{Condition, Live, Remote, Source, Status, Watcher};
 pub use probe::{FlashProgress, ProbeArgs, ProbeInfo, ProbeLink, Startup, list_probes};
-pub use target::Target;
+pub use target::{Flash, Target};

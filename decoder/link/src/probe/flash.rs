@@ -1,6 +1,7 @@
 //! Flashing and resetting: the only uses of a probe-rs `Session`, which halts the core.
 
 use std::error::Error;
+use std::ops::Range;
 use std::time::Duration;
 
 use emb_decoder::elf::Elf;
@@ -11,7 +12,7 @@ use probe_rs::{MemoryInterface, Permissions, Session};
 
 use super::link::Route;
 use crate::cortex_m::Core;
-use crate::{LinkError, ProbeArgs, ProbeLink};
+use crate::{Flash, LinkError, ProbeArgs, ProbeLink};
 
 /// What to do to the target before watching it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,16 +65,32 @@ pub(super) fn start(
             "Give --chip the part's own name, such as nRF52840_xxAA.",
         ));
     }
+    let mut link = restart(route, arguments.connect_under_reset, elf, |session| {
+        let (Startup::Flash, Some(elf)) = (startup, elf) else {
+            return Ok(());
+        };
+        let written = load(session, elf).and_then(|loader| flash(session, &loader, progress));
+        written.map_err(|error| not_flashed(elf.path().display(), &*error))
+    })?;
+    Core::new(&mut link).resume()?;
+    Ok(link)
+}
+
+/// Opens a session for `prepare`, and then leaves the core reset and halted.
+fn restart(
+    route: Route,
+    under_reset: bool,
+    elf: Option<&Elf>,
+    prepare: impl FnOnce(&mut Session) -> Result<(), LinkError>,
+) -> Result<ProbeLink, LinkError> {
     let (mut session, speed_khz) = route.with_probe(|probe| {
         // With no permission to erase, a locked chip is refused and not wiped.
-        Ok(match arguments.connect_under_reset {
+        Ok(match under_reset {
             true => probe.attach_under_reset(route.chip.clone(), Permissions::new())?,
             false => probe.attach(route.chip.clone(), Permissions::new())?,
         })
     })?;
-    if let (Startup::Flash, Some(elf)) = (startup, elf) {
-        flash(&mut session, elf, progress)?;
-    }
+    prepare(&mut session)?;
     reset(&mut session, elf).map_err(|error| {
         LinkError::because(
             "cannot reset the chip",
@@ -81,9 +98,38 @@ pub(super) fn start(
             "Try --connect-under-reset.",
         )
     })?;
-    let mut link = ProbeLink::from_session(route, session, speed_khz)?;
-    Core::new(&mut link).resume()?;
-    Ok(link)
+    ProbeLink::from_session(route, session, speed_khz)
+}
+
+impl Flash for ProbeLink {
+    fn regions(&self) -> Vec<Range<u64>> {
+        let regions = self.route.chip.memory_map.iter();
+        let flash = regions.filter_map(|region| region.as_nvm_region());
+        flash
+            .filter(|it| !it.is_alias)
+            .map(|it| it.range.clone())
+            .collect()
+    }
+
+    fn program(&mut self, pieces: &[(u64, Vec<u8>)]) -> Result<(), LinkError> {
+        let write = |session: &mut Session| {
+            let mut loader = session.target().flash_loader();
+            for (address, bytes) in pieces {
+                loader.add_data(*address, bytes)?;
+            }
+            flash(session, &loader, &mut |_| {})
+        };
+        self.disconnect();
+        *self = restart(self.route.clone(), false, None, |session| {
+            write(session).map_err(|error| not_flashed("the program", &*error))
+        })?;
+        Ok(())
+    }
+}
+
+fn not_flashed(what: impl std::fmt::Display, error: &dyn Error) -> LinkError {
+    let advice = "Check that memory.x and --chip describe the same part.";
+    LinkError::because(format!("cannot flash {what}"), error, advice)
 }
 
 /// Leaves the core halted at its first instruction.
@@ -100,9 +146,9 @@ fn reset(session: &mut Session, elf: Option<&Elf>) -> Result<(), probe_rs::Error
 
 fn flash(
     session: &mut Session,
-    elf: &Elf,
+    loader: &FlashLoader,
     progress: &mut dyn FnMut(FlashProgress),
-) -> Result<(), LinkError> {
+) -> Result<(), Box<dyn Error>> {
     let mut steps = ["reading", "erasing", "programming", "verifying"].map(|step| FlashProgress {
         step,
         done: 0,
@@ -131,14 +177,7 @@ fn flash(
         }
         _ => {}
     });
-    let written = load(session, elf).and_then(|loader| Ok(loader.commit(session, options)?));
-    written.map_err(|error| {
-        LinkError::because(
-            format!("cannot flash {}", elf.path().display()),
-            &*error,
-            "Check that memory.x and --chip describe the same part.",
-        )
-    })
+    Ok(loader.commit(session, options)?)
 }
 
 /// Takes sections and not whole segments: a linker may put the ELF's own headers in a segment that

@@ -17,7 +17,7 @@ use probe_rs_target::{ApAddress, CoreAccessOptions};
 use self_cell::{MutBorrow, self_cell};
 
 use super::{ProbeInfo, chips, select};
-use crate::{LinkError, ProbeArgs, Target};
+use crate::{Flash, LinkError, ProbeArgs, Target};
 
 /// Most probes default to 1 MHz or less, which carries under 100 KB/s.
 const PREFERRED_KHZ: u32 = 4000;
@@ -140,7 +140,7 @@ self_cell!(
 
 /// A target's memory through a probe. After a failure, the next access attaches again.
 pub struct ProbeLink {
-    route: Route,
+    pub(super) route: Route,
     connection: Option<Connection>,
     speed_khz: u32,
 }
@@ -167,6 +167,11 @@ impl ProbeLink {
             connection: Some(connection),
             speed_khz,
         })
+    }
+
+    /// Frees the probe until the next access.
+    pub(super) fn disconnect(&mut self) {
+        self.connection = None;
     }
 
     /// The chip's full name.
@@ -250,6 +255,10 @@ impl Memory for ProbeLink {
 }
 
 impl Target for ProbeLink {
+    fn flash(&mut self) -> Option<&mut dyn Flash> {
+        (!self.route.chip.flash_algorithms.is_empty()).then_some(self)
+    }
+
     /// A failed write is not tried again: it may have taken effect.
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), MemoryError> {
         let written = self.access(|bus| {
