@@ -12,7 +12,7 @@ static FILTER: Work = Work::new(filter);
 /// Takes a sample from an interrupt handler, and leaves the rest to the system queue.
 pub fn on_sample(sample: i32) {
     if SAMPLES.try_send(sample).is_err() {
-        emb::value!("dropped_sample", sample);
+        defmt::warn!("dropped the sample {}", sample);
     }
     // This fails only if the filter is pending already.
     let _ = SYSTEM_QUEUE.submit(&FILTER);
@@ -33,6 +33,8 @@ compile_error!("these tests run on the host: `cargo test --target host-tuple`");
 #[cfg(all(test, not(target_os = "none")))]
 mod tests {
     use super::*;
+
+    emb::discard_defmt!();
 
     #[test]
     fn two_samples_make_a_reading() {

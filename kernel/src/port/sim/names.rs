@@ -206,3 +206,32 @@ pub(super) fn note_untraced(number: u32) {
 pub(super) fn untraced(group: u32) -> u32 {
     UNTRACED.with(|groups| groups.get(group as usize).map_or(0, Cell::get))
 }
+
+/// Lets code that logs through defmt link into a host test. Write it once, in the test module.
+///
+/// The messages are dropped, since only an ELF's tables can turn them into text. A `defmt::panic!`
+/// or a failed `defmt::assert!` is an ordinary panic.
+#[macro_export]
+macro_rules! discard_defmt {
+    () => {
+        const _: () = {
+            #[::defmt::global_logger]
+            struct Discard;
+
+            // SAFETY: it has no state.
+            unsafe impl ::defmt::Logger for Discard {
+                fn acquire() {}
+                unsafe fn write(_: &[u8]) {}
+                unsafe fn flush() {}
+                unsafe fn release() {}
+            }
+
+            ::defmt::timestamp!("");
+
+            #[::defmt::panic_handler]
+            fn panic() -> ! {
+                ::core::panic!("defmt panicked; run with RUST_BACKTRACE=1 to see where")
+            }
+        };
+    };
+}

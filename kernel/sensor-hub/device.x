@@ -1,0 +1,1 @@
+/* cortex-m-rt includes this. Every interrupt in src/board.rs has a handler, so none needs a default. */
