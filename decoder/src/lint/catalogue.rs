@@ -79,11 +79,6 @@ lints! {
     PriorityInversion "priority-inversion"
     "Use a mutex, which lends the waiter's priority to its owner."
 
-    /// A thread waits for a mutex whose less urgent owner is blocked.
-    BlockedWithMutex "blocked-with-mutex"
-    "Copy the data out, and drop the guard before blocking: a guard that is a temporary lasts \
-     to the end of its statement. If the mutex guards a bus, and must be held, allow this finding."
-
     /// A bit left from an earlier request satisfies a later wait.
     StaleBit "stale-bit"
     "Clear the bit after stopping its source and before the next request, or use the wait's own \
@@ -110,6 +105,11 @@ lints! {
     /// One handler takes far longer than the rest on its queue, and delays them.
     SlowHandler "slow-handler"
     "Move it to a queue of lower priority, or split it into short steps."
+
+    /// A thread waits for a mutex whose less urgent owner is blocked.
+    BlockedWithMutex "blocked-with-mutex"
+    "Copy the data out, and drop the guard before blocking: a guard that is a temporary lasts \
+     to the end of its statement. If the mutex guards a bus, and must be held, allow this finding."
 
     /// An interrupt handler runs for a millisecond or more.
     SlowInterrupt "slow-interrupt"

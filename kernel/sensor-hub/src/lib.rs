@@ -1,6 +1,6 @@
 //! A sensor hub. It filters an accelerometer and a barometer, stores a record ten times a second,
 //! and has a console. It names no hardware, so its tests run on the host.
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_os = "none", no_std)]
 
 pub mod console;
 pub mod motion;

@@ -13,7 +13,7 @@ use crate::page::Page;
 use crate::shell::{Shell, TOOLS};
 
 /// These pages have tests of their own.
-const FOLLOWED_WHOLE: [&str; 2] = ["getting-started.md", "install.md"];
+const FOLLOWED_WHOLE: [&str; 3] = ["getting-started.md", "install.md", "sensor-hub.md"];
 
 struct Example {
     command: String,

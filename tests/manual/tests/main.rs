@@ -6,6 +6,7 @@ mod commands;
 mod install;
 mod packages;
 mod page;
+mod sensor_hub;
 mod shell;
 mod template;
 mod text;
