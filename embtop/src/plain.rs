@@ -11,7 +11,7 @@ use emb_decoder::elf::Elf;
 use emb_decoder::incident::announce;
 use emb_decoder::model::{Incident, Model, Notice, Observer};
 use emb_decoder::symbols::printable;
-use emb_link::{Condition, Remote};
+use emb_link::Remote;
 use emb_trace_format::crash::Record;
 use parking_lot::Mutex;
 
@@ -92,17 +92,15 @@ pub fn run(
         }
         let mut state = state.lock();
         state.take_news().into_iter().for_each(say);
-        if state.origin.problem != problem {
+        if let Some(end) = pump.end_of_link().filter(|_| !stop.load(Ordering::Relaxed)) {
+            state.failure.get_or_insert(end);
+        } else if state.origin.problem != problem {
             problem.clone_from(&state.origin.problem);
             say(printable(
                 problem.as_deref().unwrap_or("The link is working again."),
             ));
         }
         if state.failure.is_some() {
-            break;
-        }
-        if pump.has_lost_its_link() && !stop.load(Ordering::Relaxed) {
-            state.failure = Some(Condition::Ended.to_string());
             break;
         }
         if options.log && state.last_fault().is_some() {

@@ -127,9 +127,13 @@ impl<'a> Pump<'a> {
         self.review();
     }
 
-    /// Whether the link has given up, as when QEMU ends.
-    pub fn has_lost_its_link(&self) -> bool {
-        matches!(&self.source, Source::Board(live) if live.status().condition == Condition::Ended)
+    /// Why the link has given up, if it has, as when QEMU ends.
+    pub fn end_of_link(&self) -> Option<String> {
+        let Source::Board(live) = &self.source else {
+            return None;
+        };
+        let condition = live.status().condition;
+        matches!(condition, Condition::Ended(_)).then(|| condition.to_string())
     }
 
     /// The memory of a board behind a probe.

@@ -185,10 +185,11 @@ impl Live {
     pub fn recv_timeout(&self, timeout: Duration) -> Option<Input> {
         match self.inputs.recv_timeout(timeout) {
             Err(RecvTimeoutError::Disconnected) => {
-                self.status
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .condition = Condition::Ended;
+                let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+                if !matches!(status.condition, Condition::Ended(_)) {
+                    status.condition = Condition::Ended(None);
+                }
+                drop(status);
                 std::thread::sleep(timeout);
                 None
             }

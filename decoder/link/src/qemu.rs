@@ -67,8 +67,21 @@ impl Qemu {
         }
     }
 
-    pub fn has_ended(&mut self) -> bool {
-        self.process.has_ended()
+    /// Why QEMU has ended, if it has.
+    pub fn cause_of_end(&mut self) -> Option<String> {
+        let complaint = self
+            .process
+            .has_ended()
+            .then(|| self.process.last_words())?;
+        // With semihosting off, a call is a fault. From a fault handler, that locks the core up.
+        Some(match complaint.contains("Lockup") {
+            true => {
+                "The core locked up, which ends QEMU. If the firmware uses semihosting, build it \
+                     without (the template's feature `live`), or add `-- -semihosting`."
+                    .into()
+            }
+            false => format!("QEMU has ended: {complaint}."),
+        })
     }
 
     /// Returns what follows the answer's `OK`.
@@ -132,12 +145,15 @@ impl Process {
         let _ = self.child.wait();
     }
 
-    fn failure(&mut self) -> LinkError {
+    fn last_words(&mut self) -> String {
         self.end();
         let complaint = self.complaint.take().and_then(|thread| thread.join().ok()?);
-        let complaint = complaint.unwrap_or_else(|| "it gave no reason".into());
+        complaint.map_or("it gave no reason".into(), |line| printable(&line).into())
+    }
+
+    fn failure(&mut self) -> LinkError {
         LinkError::new(
-            format!("QEMU did not start: {}", printable(&complaint)),
+            format!("QEMU did not start: {}", self.last_words()),
             format!(
                 "Check that the ELF is for that machine; `{PROGRAM} -machine help` lists them."
             ),

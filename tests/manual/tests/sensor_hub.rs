@@ -60,6 +60,8 @@ fn the_page_finds_all_three_bugs_and_none_once_they_are_off() {
     {
         follow(block, run);
     }
+    let not_live = format!("{ENTER}\nembtop $ELF --qemu mps2-an385");
+    shell.run(&not_live).assert(2, "feature `live`");
     let broken = "cargo test --target host-tuple --features bugs";
     (shell.run(&format!("{ENTER}\n{broken}"))).assert(101, "1 passed; 2 failed");
 

@@ -8,7 +8,7 @@ use emb_decoder::elf::Elf;
 use emb_decoder::input::Input;
 
 use super::remote::Access;
-use super::{Outlet, Request, Starting, Watcher};
+use super::{Condition, Outlet, Request, Starting, Watcher};
 use crate::cortex_m::DHCSR;
 use crate::qemu::Qemu;
 use crate::{LinkError, ProbeArgs, ProbeLink, Startup, Target};
@@ -18,14 +18,15 @@ pub(super) trait Board: Target {
     /// Whether its clock can be judged by the host's.
     const KEEPS_REAL_TIME: bool;
 
-    fn has_ended(&mut self) -> bool;
+    /// Why it is gone for good, if it is.
+    fn end(&mut self) -> Option<String>;
 }
 
 impl Board for ProbeLink {
     const KEEPS_REAL_TIME: bool = true;
 
-    fn has_ended(&mut self) -> bool {
-        false
+    fn end(&mut self) -> Option<String> {
+        None
     }
 }
 
@@ -33,8 +34,8 @@ impl Board for Qemu {
     // It falls behind on a busy host, and stops at a breakpoint.
     const KEEPS_REAL_TIME: bool = false;
 
-    fn has_ended(&mut self) -> bool {
-        Qemu::has_ended(self)
+    fn end(&mut self) -> Option<String> {
+        self.cause_of_end()
     }
 }
 
@@ -59,7 +60,11 @@ pub(super) fn run<B: Board>(
         let counts = |input: &Input| B::KEEPS_REAL_TIME || !matches!(input, Input::HostTime(_));
         (watcher.inputs().filter(counts)).for_each(|input| outlet.send(input));
     };
-    while !link.has_ended() {
+    loop {
+        if let Some(cause) = link.end() {
+            outlet.status().condition = Condition::Ended(Some(cause));
+            return;
+        }
         // At most one request between two polls that are due, so that neither starves the other.
         match requests.recv_timeout(next_poll.saturating_duration_since(Instant::now())) {
             Ok(Request::Access(access)) => serve(access, &mut link, &mut watcher),

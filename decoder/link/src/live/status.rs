@@ -30,8 +30,8 @@ pub enum Condition {
     Quiet,
     /// The connection is lost, for this reason, and is being tried again.
     Reconnecting(String),
-    /// The link's thread has ended.
-    Ended,
+    /// The link's thread has ended; the text says why, if it could tell.
+    Ended(Option<String>),
     /// A passive link is open, and has carried nothing.
     Silent,
     /// A passive link carries something other than a trace.
@@ -74,7 +74,8 @@ impl fmt::Display for Condition {
             Self::Flowing => "Receiving.",
             Self::Quiet => "The firmware is raising no events.",
             Self::Reconnecting(cause) => return write!(formatter, "Reconnecting: {cause}."),
-            Self::Ended => "The link has ended. Start again to reconnect.",
+            Self::Ended(None) => "The link has ended. Start again to reconnect.",
+            Self::Ended(Some(cause)) => cause,
             Self::Silent => "Connected, but nothing arrives. The firmware may be idle or halted; else check that it is the emb-trace channel that is sent.",
             Self::NotATrace => "Bytes arrive, but they are not a trace. Check the RTT channel's number, or the baud rate.",
             Self::NoBlock => "Waiting for the firmware to set up RTT. It may be in a bootloader, or may not call emb::rtt::init!().",
