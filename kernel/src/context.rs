@@ -31,3 +31,9 @@ impl Context {
 /// The thread that makes a call. A system call does not take the caller's word for it.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller(pub(crate) &'static Thread);
+
+#[cfg(emb_isolated)]
+impl Caller {
+    /// For unprivileged code that has no [`Context`].
+    pub(crate) const NONE: Self = Self(&crate::thread::IDLE);
+}

@@ -61,6 +61,7 @@ pub(crate) fn boot(lock: Locked<'_>) {
 
 /// Turns the MPU on, and starts every partition's entry threads.
 pub(crate) fn start_all() {
+    super::section::check_is_ours();
     let windows = |it: &&Partition| it.description.windows.len();
     port::start_protection(system().partitions.iter().map(windows).max().unwrap_or(0));
     for partition in system().partitions {

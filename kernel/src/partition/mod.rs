@@ -17,6 +17,7 @@ pub(crate) mod log;
 pub(crate) mod needs;
 mod report;
 mod restart;
+mod section;
 mod stop;
 mod supervisor;
 #[doc(hidden)]
@@ -28,8 +29,8 @@ mod twin;
 
 use core::cell::Cell;
 
-use emb_trace_format::PartitionRun;
 pub use emb_trace_format::Rights;
+use emb_trace_format::{Level, PartitionRun};
 
 pub(crate) use boot::{boot, start_all, system};
 pub use capability::{renew, restrict};
@@ -44,6 +45,8 @@ pub(crate) use twin::{is_exposed, is_handle};
 use crate::Priority;
 use crate::list::Link;
 use crate::lock::{Locked, Shared, masked};
+use crate::object::Object;
+use crate::sync::ownership;
 use crate::time::Instant;
 use tables::Description;
 
@@ -52,6 +55,8 @@ use tables::Description;
 pub struct Partition {
     pub(crate) state: Shared<PartitionState>,
     pub(crate) description: Description,
+    /// The mutex that is its critical section.
+    section: Object,
 }
 
 pub(crate) struct PartitionState {
@@ -94,6 +99,7 @@ impl Partition {
                 last_fault: Cell::new(Report::of(crate::fault::FaultKind::Panic)),
             }),
             description,
+            section: ownership::mutex(Level::MAX),
         }
     }
 

@@ -4,7 +4,7 @@ mod barrier;
 mod condvar;
 mod flags;
 mod mutex;
-mod ownership;
+pub(crate) mod ownership;
 mod sleep_queue;
 
 pub use barrier::Barrier;

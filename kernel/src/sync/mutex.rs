@@ -5,7 +5,7 @@ use core::cell::{Cell, UnsafeCell};
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 
-use emb_trace_format::{Level, ObjectType};
+use emb_trace_format::Level;
 
 use super::ownership;
 use crate::context::Caller;
@@ -86,7 +86,7 @@ macro_rules! mutex {
             /// An unlocked mutex that holds `value`.
             pub const fn new(value: T) -> Self {
                 Self {
-                    object: Object::new(ObjectType::Mutex, 0, $depth).reacting(ownership::react),
+                    object: ownership::mutex($depth),
                     data: Shared::new(UnsafeCell::new(value)),
                 }
             }

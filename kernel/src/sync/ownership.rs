@@ -5,7 +5,7 @@
 use core::{iter, ptr};
 
 use emb_kernel_macros::gate;
-use emb_trace_format::WaitReason;
+use emb_trace_format::{ObjectType, WaitReason};
 
 use crate::context::Caller;
 use crate::fault::{self, FaultKind};
@@ -18,7 +18,12 @@ use crate::wait::{self, Wait};
 use crate::{Context, Error, Result, Thread, config, priority};
 
 /// Whether the owner before this one terminated without unlocking.
-pub(super) type Abandoned = bool;
+pub(crate) type Abandoned = bool;
+
+/// The kernel's part of a mutex that its owner may hold `depth` times.
+pub(crate) const fn mutex(depth: u32) -> Object {
+    Object::new(ObjectType::Mutex, 0, depth).reacting(react)
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Patience {
@@ -85,7 +90,7 @@ impl Wait for Acquire {
 }
 
 #[gate(mutex = LOCK.on(MUTEX))]
-pub(super) fn acquire(
+pub(crate) fn acquire(
     mutex: &'static Object,
     cx: &Context,
     timeout: Timeout,
@@ -100,7 +105,7 @@ pub(super) fn acquire(
 }
 
 /// Acquires `mutex` whatever happens meanwhile. A cancel request is kept for the next wait.
-pub(super) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Abandoned {
+pub(crate) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Abandoned {
     let mut canceled = false;
     let abandoned = loop {
         let patience = Patience::Insists;
@@ -119,7 +124,7 @@ pub(super) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Aba
 
 /// Releases one level of `mutex`.
 #[gate(mutex = HELD.on(MUTEX))]
-pub(super) fn unlock(mutex: &'static Object, caller: Caller, site: Site) {
+pub(crate) fn unlock(mutex: &'static Object, caller: Caller, site: Site) {
     let thread = caller.0;
     locked(|lock| match mutex.state(lock).level.get() {
         // The sim port unwinds threads that are still in a condition variable's wait.
@@ -202,7 +207,7 @@ fn would_deadlock(
     })
 }
 
-pub(super) fn react(lock: Locked<'_>, mutex: &'static Object, change: Change) {
+fn react(lock: Locked<'_>, mutex: &'static Object, change: Change) {
     let death = &mutex.state(lock).options.owner_death;
     match change {
         Change::WaiterLeft => update_owner(lock, mutex),

@@ -74,6 +74,11 @@ fn mark(label: &'static Label, event: impl FnOnce(LabelId) -> Event) {
 #[inline(always)]
 #[track_caller]
 pub fn critical<R>(section: impl FnOnce(CriticalSection<'_>) -> R) -> R {
+    // A partition's section is a mutex, and is traced as one.
+    #[cfg(emb_isolated)]
+    if port::is_unprivileged() {
+        return critical_section::with(section);
+    }
     let site = Site::caller();
     let traced = |token: CriticalSection<'_>| {
         masked(|lock| {

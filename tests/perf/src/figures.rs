@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use emb_board::Firmware;
+use emb_board::{Firmware, Machine};
 
 use crate::{run, size};
 
@@ -37,10 +37,24 @@ pub fn costs(configure: impl Fn(Firmware) -> Firmware) -> Result<Figures> {
     Ok(figures)
 }
 
+/// The rows of the isolated profile, on Cortex-M33.
+fn system_calls() -> Result<Figures> {
+    let traced = Firmware::new("bench-calls")
+        .workspace("tests/isolation/firmware")
+        .machine(Machine::Mps2An505);
+    let mut figures = Figures::new();
+    for (suffix, firmware) in [("", traced.clone().untraced()), ("_traced", traced)] {
+        let rows = run::rows(&firmware)?.into_iter();
+        figures.extend(rows.map(|row| (row.name + suffix, row.mean)));
+    }
+    Ok(figures)
+}
+
 /// Every figure of the default configuration.
 pub fn figures() -> Result<Figures> {
     let mut figures = costs(|firmware| firmware)?;
     figures.extend(size::figures()?);
+    figures.extend(system_calls()?);
     Ok(figures)
 }
 

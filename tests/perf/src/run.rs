@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use emb_board::{Firmware, Image, Machine, Outcome, Qemu, Timing};
+use emb_board::{Firmware, Machine, Outcome, Qemu, Timing};
 use emb_decoder::capture::Reader;
 use emb_trace_format::Sync;
 
@@ -41,10 +41,11 @@ pub fn traced_rows(firmware: &Firmware) -> Result<Vec<Row>> {
 }
 
 fn run(firmware: &Firmware) -> Result<Outcome> {
-    let image = Image {
-        machine: Machine::Mps2An385,
-        ..firmware.build()?
-    };
+    let mut image = firmware.build()?;
+    // The M3 executes the same instructions, and has the stopwatch.
+    if image.machine == Machine::Microbit {
+        image.machine = Machine::Mps2An385;
+    }
     let outcome = Qemu::new(&image)
         .timing(Timing::Exact { shift: 6 })
         .run(Duration::from_secs(600))?;

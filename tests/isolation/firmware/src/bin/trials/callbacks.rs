@@ -5,6 +5,7 @@ use crate::outside::{KERNEL_ITEM, KERNEL_QUEUE, KERNEL_QUEUE_STACK, KERNEL_RUNS}
 use crate::rogue::{DELAYED, EAGER_TIMER, ITEMS, QUEUE, RUNS, TIMER};
 
 trials![
+    a_critical_section_excludes_only_its_own_partition,
     handlers_and_callbacks_are_unprivileged,
     a_timer_never_calls_back_in_the_interrupt,
     an_item_never_leaves_its_partition,
@@ -88,4 +89,22 @@ fn a_fault_in_a_handler(cx: &Context) {
     assert!(!core::ptr::eq(fault.thread, &rogue::MAIN));
     ROGUE.does(cx, |_| QUEUE.submit(&rogue::BLOCKER).unwrap());
     assert_eq!(rogue::BLOCKER.state(), WorkState::Idle);
+}
+
+fn a_critical_section_excludes_only_its_own_partition(cx: &Context) {
+    ROGUE.does(cx, |cx| {
+        let enter = |_: &Context| critical_section::with(|_| rogue::SEVEN.store(8, Relaxed));
+        emb::trace::critical(|_| {
+            rogue::HELPER.start(&rogue::HELPER_STACK, enter).unwrap();
+            // The steady partition's periods pass meanwhile.
+            critical_section::with(|_| emb_firmware::spin(5.millis()));
+            assert_eq!(rogue::SEVEN.load(Relaxed), 7);
+            assert_eq!(cx.thread().effective_priority(), rogue::HELPER.priority());
+        });
+        assert_eq!(rogue::SEVEN.load(Relaxed), 8);
+    });
+    ROGUE.faults(cx, FaultKind::MemoryAccess, |_| {
+        critical_section::with(|_| _ = peek(0))
+    });
+    ROGUE.does(cx, |_| critical_section::with(|_| ()));
 }
