@@ -204,7 +204,8 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn await_wake(&'static self, site: Site) -> Result<usize> {
         /// The core may run a few more instructions before it takes the switch, so this looks again.
-        #[cold]
+        #[cfg_attr(emb_small, inline(always))]
+        #[cfg_attr(not(emb_small), cold)]
         fn not_satisfied(outcome: &Outcome, site: Site) -> Result {
             port::await_switch();
             const TIMEOUT: u8 = WAIT_ENDED | WakeResult::Timeout as u8;
