@@ -210,6 +210,7 @@ fn rarities(own: &'static Cast, cast: &'static Cast, cx: &Context) {
         partition::unmask_interrupt(emb_firmware::Interrupt::UART0),
         defmt::info!("{}", emb::time::stamp()),
         critical_section::with(|_| emb::time::stamp()),
+        emb::temporal::set_supervisor(cx.thread()),
         (emb::span!("span"), emb::value!("value", 1)),
         (outside::WATCH.check_in(), outside::WATCH.pause()),
         (
