@@ -14,6 +14,8 @@ use emb_trace_format::{FaultKind, Lifecycle, ObjectId, SiteId, ThreadRole, WaitR
 use crate::debuggee::{Debuggee, Origin};
 use crate::identity;
 
+const SYSTEM_CALL_ENTRY: &str = "emb_serve";
+
 pub struct Inspection<'a> {
     pub elf: &'a Elf,
     pub memory: Pages<'a>,
@@ -218,32 +220,22 @@ impl<'a> Inspection<'a> {
     }
 
     /// Who set a bit, and in which partition if there are any and that is known.
-    pub fn setter(&self, context: ObjectId) -> (String, Option<String>) {
+    pub fn setter(&mut self, context: ObjectId) -> (String, Option<String>) {
         if is_kernels(context.0) {
             return ("kernel".into(), None);
         }
-        let partition = match self.snapshot.thread(context) {
-            _ if self.snapshot.partitions.is_empty() => None,
-            Some(thread) => Some(self.partition_name(thread)),
-            None if context.0 < ObjectId::FIRST_OBJECT => Some("kernel".into()),
-            // An item lies in the memory of the partition that runs it.
-            None => self.partition_holding(context),
+        let (snapshot, layout) = (&self.snapshot, self.elf.layout());
+        let partition = match snapshot.thread(context) {
+            _ if snapshot.partitions.is_empty() => None,
+            Some(thread) => Some(thread.partition),
+            None if context.0 < ObjectId::FIRST_OBJECT => Some(None),
+            None => (snapshot.read_item(&mut self.memory, layout, context)).map(|it| it.partition),
         };
-        (self.name(context), partition)
+        (self.name(context), partition.map(|it| self.partition_name(it)))
     }
 
-    pub fn partition_name(&self, thread: &Thread) -> String {
-        (thread.partition).map_or("kernel".into(), |id| self.name(id))
-    }
-
-    fn partition_holding(&self, object: ObjectId) -> Option<String> {
-        if self.address(object) == self.elf.layout().address(object) {
-            return Some("kernel".into());
-        }
-        let section = self.elf.section_at(self.address(object))?;
-        let is_beside = |thread: &&Thread| section.contains(&self.address(thread.id));
-        let thread = self.snapshot.threads.iter().find(is_beside)?;
-        Some(self.partition_name(thread))
+    pub fn partition_name(&self, partition: Option<ObjectId>) -> String {
+        partition.map_or("kernel".into(), |id| self.name(id))
     }
 
     pub fn function(&mut self, address: u64) -> Option<Function> {
@@ -366,8 +358,24 @@ impl<'a> Inspection<'a> {
 
     pub fn backtrace(&mut self, thread: &Thread) -> Backtrace {
         match self.context(thread) {
-            Ok(context) => self.elf.backtrace(&mut self.memory, context.registers),
+            Ok(context) => {
+                let calls = self.elf.backtrace(&mut self.memory, context.registers);
+                self.with_caller(thread, calls)
+            }
             Err(cause) => Backtrace::default().cut_by(cause),
         }
+    }
+
+    /// The kernel serves a system call on a stack of its own, so the caller's frames are elsewhere.
+    fn with_caller(&mut self, thread: &Thread, mut calls: Backtrace) -> Backtrace {
+        let outermost = calls.frames.last().and_then(|it| it.function.as_deref());
+        if outermost == Some(SYSTEM_CALL_ENTRY)
+            && let Some(caller) = thread.caller_context(&mut self.memory, self.elf.layout())
+        {
+            let mut rest = self.elf.backtrace(&mut self.memory, caller.registers);
+            calls.frames.append(&mut rest.frames);
+            calls.cut = rest.cut;
+        }
+        calls
     }
 }

@@ -30,6 +30,8 @@ pub struct Crash {
     pub site: Option<String>,
     /// The last log message and its line, unless it is the panic's.
     pub last_log: Option<String>,
+    /// The processor time that the thread had used, if the cause is an overrun.
+    pub consumed_ns: Option<u64>,
     /// What the core's fault status registers say, a phrase for each flag.
     pub reasons: Vec<String>,
     /// The thread at fault.
@@ -131,6 +133,7 @@ impl Crash {
                 .map(|message| printable(message).into_owned()),
             site: (record.file().filter(|_| summary.line != 0))
                 .map(|file| SourceLine::new(file, summary.line).to_string()),
+            consumed_ns: record.consumed().map(|consumed| consumed.0),
             thread: name(summary.thread),
             item: name(summary.item),
             exception: name(summary.exception),
@@ -293,6 +296,9 @@ impl Crash {
             part(" at ", &self.site),
             part(": ", &self.message)
         )?;
+        if let Some(consumed) = self.consumed_ns {
+            writeln!(f, "  after running for {}", Ns(consumed))?;
+        }
         self.reasons
             .iter()
             .try_for_each(|reason| writeln!(f, "  {reason}"))?;

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use emb_trace_format::ObjectId;
-use emb_trace_format::descriptor::{Entry, MAGIC, SYMBOL as DESCRIPTOR_SYMBOL, waker_bit};
+use emb_trace_format::descriptor::{Entry, MAGIC, SYMBOL as DESCRIPTOR_SYMBOL, kernel_bit_name};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
@@ -388,8 +388,9 @@ impl Symbols for Elf {
     }
 
     fn bit(&self, thread: u32, index: u8) -> Option<String> {
-        if u32::from(index) == waker_bit(self.layout().number(Entry::ApplicationBits)) {
-            return Some("K_WAKER".into());
+        let application_bits = self.layout().number(Entry::ApplicationBits);
+        if let Some(name) = kernel_bit_name(application_bits, index.into()) {
+            return Some(name.into());
         }
         let thread = self.declared_address(self.layout().address(ObjectId(thread)));
         let (symbol, _) = self.0.symtab.static_at(thread)?;

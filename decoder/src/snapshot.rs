@@ -217,6 +217,8 @@ pub struct Item {
     pub queue: Option<ObjectId>,
     /// The address of its handler.
     pub handler: u64,
+    /// Absent if it is the kernel's.
+    pub partition: Option<ObjectId>,
     /// Ticks since the submit that it has yet to run for.
     pub age: Option<u64>,
 }

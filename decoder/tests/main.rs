@@ -8,6 +8,8 @@ mod exports;
 mod fixtures;
 mod lints;
 mod numbers;
+mod overruns;
+mod partitions;
 mod script;
 mod seeded;
 mod simulated;

@@ -175,6 +175,14 @@ impl Script {
         self.drain()
     }
 
+    /// Raises events in a handler whose entry and exit are not traced.
+    pub fn in_exception(&mut self, number: u32, raise: impl FnOnce(&mut Self)) -> &mut Self {
+        let beneath = self.core.exception.replace(number);
+        raise(self);
+        self.core.exception.set(beneath);
+        self
+    }
+
     pub fn state(&mut self, state: State) -> &mut Self {
         assert!(self.recorder.restate(&self.core, self.counter(), state));
         self.drain()

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use emb::time::Duration;
 use emb_demo::Demo;
 
@@ -21,6 +21,10 @@ pub fn scenarios() -> String {
 
 /// It ends after `duration`, with every event verified.
 pub fn start(name: &str, duration: Option<u64>) -> Result<Opened> {
+    ensure!(
+        name != "partitions",
+        "partitions need an MPU, which the simulated kernel lacks; run `cargo board partitions` in a clone of the repository"
+    );
     let scenario = emb_scenarios::find(name).with_context(|| {
         let list = scenarios();
         format!("there is no scenario named {name:?}; choose one of these:{list}")

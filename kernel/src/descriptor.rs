@@ -20,6 +20,7 @@ use crate::{Bits, Thread, Timer, Work, WorkQueue, config, port, trace};
 
 /// The table ends after the last row that this build has, so that what is left out costs no flash.
 const LAST_ENTRY: Entry = cfg_select! {
+    emb_isolated => Entry::WorkPartition,
     emb_budgets => Entry::ShareThrottled,
     emb_accounting => Entry::ThreadCpuTime,
     _ => Entry::RecorderLastCounter,
@@ -70,6 +71,7 @@ const fn pointer(row: Pointer) -> *const () {
 
 const fn entry(row: Entry) -> u16 {
     match row {
+        Entry::Profile if cfg!(emb_isolated) => 2,
         Entry::Profile => config::TINY as u16,
         Entry::Checked => config::CHECKED as u16,
         Entry::Classes => trace::COMPILED.bits() as u16,
@@ -175,6 +177,9 @@ const fn place(row: Entry) -> Place {
         Entry::ObjectBoundBit => field!(ObjectState: bound_bit),
 
         Entry::ThreadCpuTime if config::ACCOUNTING => Place::new(offset_of!(Thread, account.cpu_time), 8),
+        #[cfg(emb_isolated)]
+        _ if let Some(place) = partition_place(row) => place,
+        _ if !config::BUDGETS && row as u16 > Entry::ThreadCpuTime as u16 => Place::ABSENT,
         Entry::ThreadBudgetCapacity => field!(Thread: account.limits / Limits: budget.server.capacity),
         Entry::ThreadBudgetPeriod => field!(Thread: account.limits / Limits: budget.server.period),
         Entry::ThreadBudgetLeft => field!(Thread: account.limits / Limits: budget.server.left),
@@ -192,6 +197,29 @@ const fn place(row: Entry) -> Place {
 
         _ => traced_place(row),
     }
+}
+
+#[cfg(emb_isolated)]
+#[rustfmt::skip]
+const fn partition_place(row: Entry) -> Option<Place> {
+    use crate::partition::{Partition, PartitionState, Report};
+    Some(match row {
+        Entry::KernelPartitions => field!(Kernel: partitions),
+        Entry::ThreadPartition => field!(Thread: state / ThreadState: home.partition),
+        Entry::WorkPartition => field!(Work: item / Item: home.partition),
+        Entry::PartitionNext => field!(Partition: state / PartitionState: next),
+        Entry::PartitionRun => field!(Partition: state / PartitionState: run),
+        Entry::PartitionGeneration => field!(Partition: state / PartitionState: generation),
+        Entry::PartitionFaults => field!(Partition: state / PartitionState: faults),
+        Entry::PartitionDenials => field!(Partition: state / PartitionState: denials),
+        Entry::PartitionFaultKind => field!(Partition: state / PartitionState: last_fault / Report: kind),
+        Entry::PartitionFaultThread => field!(Partition: state / PartitionState: last_fault / Report: thread),
+        Entry::PartitionFaultPc => field!(Partition: state / PartitionState: last_fault / Report: pc),
+        Entry::PartitionFaultAddress => field!(Partition: state / PartitionState: last_fault / Report: address),
+        Entry::PartitionFaultConsumed => field!(Partition: state / PartitionState: last_fault / Report: consumed_ns),
+        Entry::PartitionFaultSite => field!(Partition: state / PartitionState: last_fault / Report: site_id),
+        _ => return None,
+    })
 }
 
 #[cfg(feature = "trace")]

@@ -25,6 +25,12 @@ pub const fn waker_bit(application_bits: u32) -> u32 {
     (application_bits + 4).next_power_of_two() - 4
 }
 
+/// The name of bit number `bit`, if it is one of the four that the kernel has above the application's.
+pub fn kernel_bit_name(application_bits: u32, bit: u32) -> Option<&'static str> {
+    let names = ["K_WAKER", "K_BUDGET", "K_FAULT", "K_WORK"];
+    (names.get(bit.checked_sub(waker_bit(application_bits))? as usize)).copied()
+}
+
 /// The start of the descriptor. The pointers follow at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -425,5 +431,8 @@ table! {
         ShareUsed,
         /// Not zero while it is throttled.
         ShareThrottled,
+
+        /// The partition of an item; null if it is the kernel's.
+        WorkPartition,
     }
 }

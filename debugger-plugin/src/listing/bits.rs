@@ -48,8 +48,9 @@ struct Setter {
     site: Option<String>,
 }
 
-pub fn list(look: &Inspection<'_>) -> Bits {
-    let started = (look.snapshot.threads.iter()).filter(|t| t.lifecycle == Lifecycle::Started);
+pub fn list(look: &mut Inspection<'_>) -> Bits {
+    let threads = look.snapshot.threads.clone();
+    let started = threads.iter().filter(|t| t.lifecycle == Lifecycle::Started);
     Bits {
         threads: (started.map(|thread| thread_bits(look, thread)))
             .filter(|thread| !thread.bits.is_empty())
@@ -58,7 +59,7 @@ pub fn list(look: &Inspection<'_>) -> Bits {
     }
 }
 
-fn thread_bits(look: &Inspection<'_>, thread: &Thread) -> ThreadBits {
+fn thread_bits(look: &mut Inspection<'_>, thread: &Thread) -> ThreadBits {
     let awaited = thread.wait.and_then(|wait| wait.bits);
     let mask = awaited.map_or(0, |(mask, _)| mask);
     let bit = |bit: u32| Bit {

@@ -67,7 +67,7 @@ fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThrea
         let in_core = thread.id == look.snapshot.current && exception.is_none();
         let mut detail = format!("priority {}, ", thread.priority);
         if thread.partition.is_some() {
-            detail += &format!("in {}, ", look.partition_name(thread));
+            detail += &format!("in {}, ", look.partition_name(thread.partition));
         }
         detail += &match (thread.wait, look.state(thread)) {
             (Some(wait), "blocked") => format!("waits {}", look.describe_wait(thread.id, &wait)),

@@ -54,13 +54,6 @@ impl Elf {
         })
     }
 
-    /// The extent of the loaded section that holds `address`.
-    pub fn section_at(&self, address: u64) -> Option<Range<u64>> {
-        let file = self.file();
-        let loaded = file.sections().filter(|section| section.address() != 0);
-        { loaded.map(|it| it.address()..it.address() + it.size()) }.find(|it| it.contains(&address))
-    }
-
     /// Reads code or constants. `None` for RAM, of which the ELF has only the initial values.
     pub fn read_flash(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
         let end = address.checked_add(bytes.len() as u64)?;

@@ -50,7 +50,8 @@ lints! {
 
     /// The kernel refused a partition's system call.
     DeniedCall "denied-call"
-    "Grant the partition that object and right in the system description, or remove the call."
+    "Grant the partition that object and right in system.toml, or remove the call. After a \
+     restart, renew a handle that is stale."
 
     /// A thread's job ended after its deadline.
     DeadlineMiss "deadline-miss"

@@ -1,6 +1,6 @@
 //! `partition-fault`, `denied-call`, `deadline-miss` and `budget-overrun`: what the kernel contained.
 
-use emb_trace_format::{OverrunPolicy, PartitionRun};
+use emb_trace_format::{DenialReason, OverrunPolicy, PartitionRun};
 
 use super::finding::{Ledger, Report};
 use super::{Detector, Lint, Subject};
@@ -45,13 +45,15 @@ fn tell_fault(
 }
 
 impl Incidents {
-    fn denied(&mut self, model: &Model, partition: PartitionIx, denial: &Denial) {
-        let key = (Lint::DeniedCall, Subject::Partition(partition));
-        self.ledger.count(model, key, SEEN, |report| {
+    fn denied(&mut self, model: &Model, partition: Option<PartitionIx>, denial: &Denial) {
+        let subject = partition.map_or(Subject::Code(model.context()), Subject::Partition);
+        // A stale handle is only how a partition learns of another's restart.
+        let gravity = SEEN + u64::from(denial.reason != DenialReason::Stale);
+        self.ledger.count(model, (Lint::DeniedCall, subject), gravity, |report| {
             let who = super::finding::name_of(model, model.context());
             report.now(denial.site, format!("{who} made the call"));
-            let (name, denial) = (&model[partition].name, DenialReport::new(model, denial));
-            format!("{name} was denied a call: {denial}")
+            let name = partition.map_or(who, |partition| &model[partition].name);
+            format!("{name} was denied a call: {}", DenialReport::new(model, denial))
         });
     }
 

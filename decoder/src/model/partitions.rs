@@ -131,8 +131,11 @@ impl Model {
                 right,
                 site,
             } => {
-                let (index, site) = (self.partition_ix(partition), self.site(site));
-                self.partitions[index].denials.add_one();
+                let index = partition.some().map(|id| self.partition_ix(id));
+                if let Some(index) = index {
+                    self.partitions[index].denials.add_one();
+                }
+                let site = self.site(site);
                 let denial = Denial {
                     reason,
                     handle,

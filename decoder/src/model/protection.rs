@@ -192,8 +192,8 @@ pub enum Incident {
     Stopped(PartitionIx, Site),
     /// It was restarted at this line.
     Restarted(PartitionIx, Site),
-    /// One of its calls was refused.
-    Denied(PartitionIx, Denial),
+    /// A call was refused, to this partition or to privileged code.
+    Denied(Option<PartitionIx>, Denial),
     /// The thread has used up its budget, having run for this long.
     Overran(ThreadIx, u64),
     /// A job of the thread, which may be an item, ended this long after its deadline.

@@ -41,6 +41,15 @@ impl Thread {
     /// The registers with which it will resume. Only meaningful while it is switched out.
     /// In a system call, they are those of the application's side of it.
     pub fn saved_context(&self, memory: &mut dyn Memory, layout: &Layout) -> Option<SavedContext> {
+        self.context(memory, layout, false)
+    }
+
+    /// The registers of the application's side of a system call, which the thread is known to be in.
+    pub fn caller_context(&self, memory: &mut dyn Memory, layout: &Layout) -> Option<SavedContext> {
+        self.context(memory, layout, true)
+    }
+
+    fn context(&self, memory: &mut dyn Memory, layout: &Layout, in_call: bool) -> Option<SavedContext> {
         const BASIC_THREAD_FRAME: u32 = 0xffff_fffd;
         const BASIC_FRAME_BIT: u32 = 1 << 4;
         const UNPRIVILEGED_BIT: u32 = 1;
@@ -57,7 +66,7 @@ impl Thread {
             3 => match pop::<14>(memory, &mut next)? {
                 // The trap has pushed the caller's r4 to r11, where unwinding finds them.
                 [_, _, control, .., frame @ 1..=u32::MAX, exc_return]
-                    if control & UNPRIVILEGED_BIT == 0 =>
+                    if in_call || control & UNPRIVILEGED_BIT == 0 =>
                 {
                     (None, exc_return, Some(frame))
                 }

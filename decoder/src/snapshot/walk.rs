@@ -343,11 +343,12 @@ impl<'a> Walk<'a> {
         let is_idle = role == ThreadRole::Idle;
         let bottom = self.get(address, Entry::ThreadStackBottom)?;
         let pending = self.get(address, Entry::ThreadPending)? as u32;
+        let partition = self.link(address, Entry::ThreadPartition)?;
         let wait = match lifecycle {
             Lifecycle::Started => self.wait(address, timeouts.get(&address).copied())?,
-            // Memory full of zeros would otherwise pass for a thread.
-            Lifecycle::Unstarted => return Err(BadNode::Invalid),
-            Lifecycle::Terminated => None,
+            // Only a restart leaves one in the list. Memory full of zeros would otherwise pass for a thread.
+            Lifecycle::Unstarted if partition.is_none() => return Err(BadNode::Invalid),
+            Lifecycle::Unstarted | Lifecycle::Terminated => None,
         };
         Ok(Thread {
             id,
@@ -363,7 +364,7 @@ impl<'a> Walk<'a> {
             entry: self.get(address, Entry::ThreadEntry)?,
             stack: bottom..bottom.saturating_add(self.get(address, Entry::ThreadStackSize)?),
             stack_pointer: self.get(address, Entry::ThreadStackPointer)?,
-            partition: self.link(address, Entry::ThreadPartition)?,
+            partition,
             account: self.account(address)?,
             owned: self.list(&OWNED, address, |walk, mutex| {
                 let owned = walk.get(mutex, Entry::ObjectOwner)? == address;
@@ -495,6 +496,7 @@ impl<'a> Walk<'a> {
                 .link(address, Entry::WorkQueue)?
                 .filter(|_| state != WorkState::Idle),
             handler: self.get(address, Entry::WorkHandler)?,
+            partition: self.link(address, Entry::WorkPartition)?,
             age: self
                 .age(address, Entry::WorkSubmittedAt)?
                 .filter(|_| waiting),

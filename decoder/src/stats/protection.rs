@@ -96,7 +96,7 @@ impl ProtectionStats {
     #[inline(never)]
     pub fn count(&mut self, incident: &Incident) {
         match *incident {
-            Incident::Denied(partition, denial) => {
+            Incident::Denied(Some(partition), denial) => {
                 let kinds = self.denials.at(partition);
                 match kinds.iter().position(|(kept, _)| *kept == denial) {
                     Some(position) => kinds[position].1 += 1,

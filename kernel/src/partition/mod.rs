@@ -124,7 +124,7 @@ impl Partition {
     }
 
     #[inline(always)]
-    fn runs(&'static self, lock: Locked<'_>) -> bool {
+    pub(crate) fn runs(&'static self, lock: Locked<'_>) -> bool {
         self.state(lock).run.get() == PartitionRun::Running
     }
 

@@ -10,6 +10,8 @@ use super::{Traced, counter, tracer};
 use crate::kernel::kernel;
 use crate::lock::{Locked, masked};
 use crate::object::Object;
+#[cfg(emb_isolated)]
+use crate::partition::Partition;
 use crate::time::clock;
 use crate::time::deadline::Deadline;
 use crate::{Bits, Thread, WorkQueue, config, port};
@@ -24,6 +26,8 @@ const INTERRUPT_WORDS: u32 = config::MOST_INTERRUPTS.div_ceil(32) as u32;
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Begin,
+    #[cfg(emb_isolated)]
+    Partition(&'static Partition),
     /// A thread, whose stack is untouched below this word.
     Thread(&'static Thread, u32),
     /// A thread's budget, deadline and share, from this record up.
@@ -91,9 +95,19 @@ fn state_one(lock: Locked<'_>, stack_used: u32) -> Progress {
         Step::Begin => {
             let scheduler_locked = kernel.ready.locks.get() != 0;
             send(lock, State::Begin { scheduler_locked });
-            threads_from(lock, kernel.threads.get())
+            cfg_select! {
+                emb_isolated => partitions_from(lock, kernel.partitions.get()),
+                _ => threads_from(lock, kernel.threads.get()),
+            }
+        }
+        #[cfg(emb_isolated)]
+        Step::Partition(partition) => {
+            send(lock, partition_state(lock, partition));
+            partitions_from(lock, partition.state(lock).next.get())
         }
         Step::Thread(thread, _) => {
+            #[cfg(emb_isolated)]
+            let stack_used = state_home(lock, thread, stack_used);
             send(lock, thread_state(lock, thread, stack_used));
             cfg_select! {
                 emb_budgets => Step::Limits(thread, 0),
@@ -131,6 +145,41 @@ fn state_one(lock: Locked<'_>, stack_used: u32) -> Progress {
     };
     go_on(lock, next);
     Progress::Made
+}
+
+#[cfg(emb_isolated)]
+fn partitions_from(lock: Locked<'_>, partition: Option<&'static Partition>) -> Step {
+    partition.map_or_else(|| threads_from(lock, kernel(lock).threads.get()), Step::Partition)
+}
+
+#[cfg(emb_isolated)]
+fn partition_state(lock: Locked<'_>, partition: &'static Partition) -> State {
+    let state = partition.state(lock);
+    let fault = state.last_fault.get();
+    State::Partition {
+        partition: partition.id(lock),
+        state: state.run.get(),
+        generation: state.generation.get(),
+        faults: state.faults.get(),
+        denials: state.denials.get(),
+        thread: fault.thread.id(lock),
+        kind: fault.kind,
+        pc: fault.pc,
+        address: fault.address,
+        consumed: Nanos(fault.consumed_ns),
+        site: fault.site_id,
+    }
+}
+
+/// States the partition of `thread`. Returns `stack_used`, unless a restart may have wiped that stack.
+#[cfg(emb_isolated)]
+fn state_home(lock: Locked<'_>, thread: &'static Thread, stack_used: u32) -> u32 {
+    let Some(home) = thread.state(lock).home.partition.get() else {
+        return stack_used;
+    };
+    let (thread, partition) = (thread.id(lock), home.id(lock));
+    send(lock, State::ThreadPartition { thread, partition });
+    if home.runs(lock) { stack_used } else { 0 }
 }
 
 fn threads_from(lock: Locked<'_>, thread: Option<&'static Thread>) -> Step {

@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::Machine;
 
+const PARTITIONED: &str = "tests/isolation/firmware";
+
 /// The root of the source tree.
 pub fn repository() -> &'static Path {
     let board = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -60,6 +62,16 @@ impl Firmware {
             features: BTreeSet::new(),
             environment: BTreeMap::new(),
         }
+    }
+
+    /// A binary of the workspace that has the isolated profile, for mps2-an505.
+    pub fn partitioned(binary: &str) -> Self {
+        Self::new(binary).workspace(PARTITIONED).machine(Machine::Mps2An505)
+    }
+
+    /// Whether that workspace has `binary`.
+    pub fn is_partitioned(binary: &str) -> bool {
+        repository().join(PARTITIONED).join("src/bin").join(binary).is_dir()
     }
 
     /// Takes the binary from another workspace, given from the root of the source tree.

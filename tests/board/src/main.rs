@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use emb_board::{Fault, Firmware, Machine, Profile, Qemu};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -15,18 +15,18 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 #[derive(Parser)]
 #[command(name = "cargo board", bin_name = "cargo board")]
 struct Arguments {
-    /// A scenario, or any other binary of tests/firmware
+    /// A scenario, or any other binary of tests/firmware or tests/isolation/firmware
     #[arg(default_value = "uart")]
     scenario: String,
     /// Where the probe listens [default: in a temporary directory]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// The board to emulate
-    #[arg(long, value_enum, default_value_t)]
-    machine: Machine,
-    /// The kernel's profile
-    #[arg(long, value_enum, default_value = "base")]
-    profile: Profile,
+    /// The board to emulate [default: mps2-an385, or mps2-an505 for partitions]
+    #[arg(long, value_enum)]
+    machine: Option<Machine>,
+    /// The kernel's profile [default: base]
+    #[arg(long, value_enum)]
+    profile: Option<Profile>,
     /// Build the kernel with its misuse checks
     #[arg(long)]
     checked: bool,
@@ -49,16 +49,19 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    eprintln!(
-        "Building {} for {}",
-        arguments.scenario,
-        arguments.machine.name()
-    );
-    let image = Firmware::new(&arguments.scenario)
-        .machine(arguments.machine)
-        .profile(arguments.profile)
-        .checked(arguments.checked)
-        .build()?;
+    let Arguments { scenario, machine, profile, .. } = &arguments;
+    let firmware = if Firmware::is_partitioned(scenario) {
+        ensure!(
+            matches!((machine, profile), (None | Some(Machine::Mps2An505), None)),
+            "{scenario} needs mps2-an505 and the isolated profile; leave out --machine and --profile"
+        );
+        Firmware::partitioned(scenario)
+    } else {
+        (Firmware::new(scenario).machine(machine.unwrap_or_default()))
+            .profile(profile.unwrap_or(Profile::Base))
+    };
+    eprintln!("Building {scenario}");
+    let image = firmware.checked(arguments.checked).build()?;
 
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
