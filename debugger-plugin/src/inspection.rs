@@ -231,7 +231,10 @@ impl<'a> Inspection<'a> {
             None if context.0 < ObjectId::FIRST_OBJECT => Some(None),
             None => (snapshot.read_item(&mut self.memory, layout, context)).map(|it| it.partition),
         };
-        (self.name(context), partition.map(|it| self.partition_name(it)))
+        (
+            self.name(context),
+            partition.map(|it| self.partition_name(it)),
+        )
     }
 
     pub fn partition_name(&self, partition: Option<ObjectId>) -> String {

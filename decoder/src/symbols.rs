@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use emb_trace_format::descriptor::kernel_bit_name;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// The exception number of external interrupt 0.

@@ -11,6 +11,8 @@ use emb_decoder::symbols::Log;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::overruns::suspension;
+use crate::partitions::crash_and_restart;
 use crate::script::{self, Script};
 use crate::simulated::{Recording, scenario};
 use crate::support::{decode, embtrace, record};
@@ -90,11 +92,16 @@ fn babeltrace(capture: &[u8]) -> Vec<String> {
 
 #[test]
 fn babeltrace_reads_the_same_events_times_and_fields() {
-    for name in ["uart", "overload", "crash"] {
-        let (logs, events): (Vec<_>, Vec<_>) = babeltrace(scenario(name))
+    let contained = [crash_and_restart(), suspension()];
+    let scenarios = ["uart", "overload", "crash"].map(scenario);
+    for capture in scenarios
+        .into_iter()
+        .chain(contained.iter().map(Vec::as_slice))
+    {
+        let (logs, events): (Vec<_>, Vec<_>) = babeltrace(capture)
             .into_iter()
             .partition(|line| line.contains("] log:"));
-        let decoded = decode(scenario(name)).unwrap().lines;
+        let decoded = decode(capture).unwrap().lines;
         let (our_logs, ours): (Vec<_>, Vec<_>) =
             decoded.iter().partition(|line| line["event"] == "log");
         assert_eq!((events.len(), logs.len()), (ours.len(), our_logs.len()));
@@ -114,7 +121,7 @@ fn babeltrace_reads_the_same_events_times_and_fields() {
                     ("time_ns" | "event" | "unverified", _) => continue,
                     (_, Value::Null) if key.ends_with("_ns") => "-1".into(),
                     (_, Value::Null) => continue,
-                    ("bits" | "mask" | "got" | "address", _) => {
+                    ("bits" | "mask" | "got" | "address" | "pc", Value::Number(_)) => {
                         format!("0x{:X}", value.as_u64().unwrap())
                     }
                     (_, Value::Bool(flag)) => u8::from(*flag).to_string(),
@@ -313,6 +320,47 @@ fn perfetto_has_the_same_handlers_with_counters_and_arrows() {
             "{:#?}",
             timeline.arrows
         );
+    }
+}
+
+#[test]
+fn perfetto_and_the_page_show_stops_and_suspensions() {
+    let has = |timeline: &Timeline, track: &str, name: &str, from: u64, until: u64| {
+        let slice = (track.into(), name.into(), from * 1000, until * 1000);
+        assert!(timeline.slices.contains(&slice), "{:#?}", timeline.slices);
+    };
+    let crash = perfetto(&[], &crash_and_restart());
+    has(
+        &crash,
+        "Partitions and budgets/SENSOR",
+        "stopped",
+        130,
+        1130,
+    );
+    has(
+        &crash,
+        "Partitions and budgets/SENSOR",
+        "denial SENSOR",
+        100,
+        100,
+    );
+    has(&crash, "Work queues/WORKER", "uart::DRIVER.rx", 100, 130);
+    let overrun = perfetto(&[], &suspension());
+    has(
+        &overrun,
+        "Partitions and budgets/overruns::SUSPENDED budget",
+        "suspended",
+        2000,
+        10_000,
+    );
+
+    let page = fs::read_to_string(&export("html", &[], &crash_and_restart()).path).unwrap();
+    for text in [
+        "<h2>Partitions</h2>",
+        "<td>SENSOR<td>running",
+        "<td>missing_right<td>control::GAINS",
+    ] {
+        assert!(page.contains(text), "{text}");
     }
 }
 

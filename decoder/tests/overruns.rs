@@ -64,11 +64,11 @@ fn why_names_a_budget_suspension() {
     assert_eq!(
         parts(&case),
         [
-            (PartKind::BudgetSuspension, "SUSPENDED", 8000),
-            (PartKind::Handler, "LONG", 3000)
+            (PartKind::BudgetSuspension, "overruns::SUSPENDED", 8000),
+            (PartKind::Handler, "overruns::LONG", 3000)
         ]
     );
-    let told = "budget suspension SUSPENDED: it had used its 2.00 ms in 10.0 ms";
+    let told = "budget suspension overruns::SUSPENDED: it had used its 2.00 ms in 10.0 ms";
     assert!(case.to_string().contains(told), "{case}");
 }
 
@@ -78,20 +78,29 @@ fn why_names_a_demotion_and_who_ran_instead() {
     assert_eq!(
         parts(&case),
         [
-            (PartKind::BudgetDemotion, "DEMOTED", 5000),
-            (PartKind::Handler, "LONG", 3000)
+            (PartKind::BudgetDemotion, "overruns::DEMOTED", 5000),
+            (PartKind::Handler, "overruns::LONG", 3000)
         ]
     );
-    assert_eq!(case.parts[0].detail.as_deref(), Some("LOW ran instead"));
+    assert_eq!(
+        case.parts[0].detail.as_deref(),
+        Some("overruns::LOW ran instead")
+    );
 }
 
 #[test]
 fn an_overrun_that_only_notifies_is_the_kernels_doing_and_delays_nothing() {
     let recording = Recording::of(boot(&NOTIFIED), 20);
-    assert_eq!(parts(&worst_start(&recording)), [(PartKind::Handler, "LONG", 3000)]);
+    assert_eq!(
+        parts(&worst_start(&recording)),
+        [(PartKind::Handler, "overruns::LONG", 3000)]
+    );
     let decoded = decode(&recording.capture()).unwrap();
     let bit = &decoded.who[0];
-    assert_eq!(json!([bit["name"], bit["setters"][0]["context"]]), json!(["K_BUDGET", "kernel"]));
+    assert_eq!(
+        json!([bit["name"], bit["setters"][0]["context"]]),
+        json!(["K_BUDGET", "kernel"])
+    );
     let interrupts = decoded.stats["interrupts"].as_array().unwrap();
     assert!(interrupts.iter().all(|it| it["traced"] == true));
 }
@@ -112,13 +121,16 @@ fn why_names_a_throttled_share() {
     assert_eq!(
         parts(&worst_start(&recording)),
         [
-            (PartKind::Handler, "FLOOD", 30_000),
-            (PartKind::ShareThrottle, "RADIO", 20_000)
+            (PartKind::Handler, "overruns::FLOOD", 30_000),
+            (PartKind::ShareThrottle, "overruns::RADIO", 20_000)
         ]
     );
     let share = &decode(&recording.capture()).unwrap().stats["shares"][0];
     let figures = ["name", "percent", "window_ns", "throttled", "cpu_ns"].map(|key| &share[key]);
-    assert_eq!(json!(figures), json!(["RADIO", 30, 10_000_000, false, 30_010_000]));
+    assert_eq!(
+        json!(figures),
+        json!(["overruns::RADIO", 30, 10_000_000, false, 30_010_000])
+    );
 }
 
 #[test]
@@ -127,7 +139,7 @@ fn stats_lint_and_check_agree_on_an_overrun() {
     assert_eq!(
         decode(&capture).unwrap().stats["budgets"],
         json!([{
-            "thread": "SUSPENDED", "policy": "suspend", "capacity_ns": 2_000_000,
+            "thread": "overruns::SUSPENDED", "policy": "suspend", "capacity_ns": 2_000_000,
             "period_ns": 10_000_000, "share": null, "overruns": 1, "misses": 0, "exact": true,
             "worst_miss_ns": null, "suspended_ns": 8_000_000, "demoted_ns": 0, "throttled_ns": 0,
         }])
@@ -135,7 +147,7 @@ fn stats_lint_and_check_agree_on_an_overrun() {
     let found = embtrace(&["lint", "-", "--json"], &capture).json();
     assert_eq!(
         found[0]["message"],
-        "SUSPENDED used up its budget of 2.00 ms, and was suspended for 8.00 ms"
+        "overruns::SUSPENDED used up its budget of 2.00 ms, and was suspended for 8.00 ms"
     );
     let status = |limit| embtrace(&["check", "-", "--max-overruns", limit], &capture).status;
     assert_eq!(["1", "0", "suspended=0"].map(status), [0, 1, 1]);
@@ -154,10 +166,13 @@ fn a_missed_deadline_is_a_finding_and_a_kept_one_is_not() {
         let session = recording.show(&mut lints);
         let check = embtrace(&["check", "-", "--max-misses", "0"], &recording.capture());
         let found = lints.findings(session.model()).into_iter();
-        (found.map(|it| (it.lint, it.message)).collect::<Vec<_>>(), check.status)
+        (
+            found.map(|it| (it.lint, it.message)).collect::<Vec<_>>(),
+            check.status,
+        )
     });
     assert_eq!(kept, (vec![], 0));
-    let message = "JOBS missed its deadline by 1.00 ms".to_owned();
+    let message = "overruns::JOBS missed its deadline by 1.00 ms".to_owned();
     assert_eq!(missed, (vec![(Lint::DeadlineMiss, message)], 1));
 }
 
@@ -175,7 +190,7 @@ fn a_snapshot_shows_a_thread_that_is_out_of_budget() {
         panic!("{:?}", model.restrained())
     };
     let protection = &model[held].protection;
-    assert_eq!(model[held].name, "SUSPENDED");
+    assert_eq!(model[held].name, "overruns::SUSPENDED");
     assert_eq!(protection.restraint(), Some(Restraint::Suspended));
     assert_eq!(protection.overrun.unwrap().unwrap().until, Some(10_000_000));
     assert_eq!(protection.overruns.total(), 1);
@@ -213,6 +228,12 @@ fn refill_after_a_gap(budget_is_known: bool) -> Explanation {
 #[test]
 fn a_refill_shows_what_a_gap_hid_and_no_more() {
     let (known, unknown) = (refill_after_a_gap(true), refill_after_a_gap(false));
-    assert_eq!(parts(&known), [(PartKind::BudgetSuspension, "uart::QUEUE", 4000)]);
-    assert_eq!(parts(&unknown), [(PartKind::Unattributed, "unattributed", 4000)]);
+    assert_eq!(
+        parts(&known),
+        [(PartKind::BudgetSuspension, "uart::QUEUE", 4000)]
+    );
+    assert_eq!(
+        parts(&unknown),
+        [(PartKind::Unattributed, "unattributed", 4000)]
+    );
 }

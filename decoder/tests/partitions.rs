@@ -80,7 +80,11 @@ fn crash() -> Script {
     start_worker(&mut script).at(100);
     submit(submit(&mut script, RX), TX);
     start(&mut script, RX, 0).set(4, 40, SetOutcome::Pending);
-    deny(deny(deny(&mut script, GAINS, 41), GAINS, 41), 0xdead_beef, 0xbad_f00d);
+    deny(
+        deny(deny(&mut script, GAINS, 41), GAINS, 41),
+        0xdead_beef,
+        0xbad_f00d,
+    );
     script.at(130).in_exception(MEM_MANAGE, |script| {
         script.event(Event::PartitionFault {
             partition: SENSOR,
@@ -157,15 +161,27 @@ fn a_capture_names_the_fault_and_the_denials_without_the_elf() {
         })
     );
     let denials = |field| decoded.column("denial", field);
-    assert_eq!(denials("handle"), json!(["control::GAINS", "control::GAINS", "0xdeadbeef"]));
-    assert_eq!(denials("site"), json!(["src/uart.rs:41", "src/uart.rs:41", "site#0xbadf00d"]));
+    assert_eq!(
+        denials("handle"),
+        json!(["control::GAINS", "control::GAINS", "0xdeadbeef"])
+    );
+    assert_eq!(
+        denials("site"),
+        json!(["src/uart.rs:41", "src/uart.rs:41", "site#0xbadf00d"])
+    );
     assert_eq!(denials("right")[0], "notify+bind");
 
     let sensor = &decoded.stats["partitions"][0];
     let figures = ["state", "faults", "restarts", "denials", "exact", "cpu_ns"];
-    assert_eq!(json!(figures.map(|key| &sensor[key])), json!(["running", 1, 1, 3, true, 40_000]));
+    assert_eq!(
+        json!(figures.map(|key| &sensor[key])),
+        json!(["running", 1, 1, 3, true, 40_000])
+    );
     assert_eq!(sensor["last_fault"]["item"], "uart::DRIVER.rx");
-    assert_eq!(sensor["last_fault"]["function"], "sensor::poll (src/sensor.rs:9)");
+    assert_eq!(
+        sensor["last_fault"]["function"],
+        "sensor::poll (src/sensor.rs:9)"
+    );
     assert_eq!(sensor["denied"][0]["count"], 2);
     // The handler that was cut short has no duration, and the item behind it never started.
     let queue = &decoded.stats["queues"][1];
@@ -183,9 +199,15 @@ fn who_names_the_partition_of_each_setter() {
     let pair = |at: usize| json!([setters[at]["context"], setters[at]["partition"]]);
     let mut found = [pair(0).to_string(), pair(1).to_string()];
     found.sort();
-    assert_eq!(found, [r#"["idle","kernel"]"#, r#"["uart::DRIVER.rx","SENSOR"]"#]);
+    assert_eq!(
+        found,
+        [r#"["idle","kernel"]"#, r#"["uart::DRIVER.rx","SENSOR"]"#]
+    );
     let text = embtrace(&["who", "-"], &capture).stdout;
-    assert!(text.contains("work in SENSOR") && text.contains("thread in kernel"), "{text}");
+    assert!(
+        text.contains("work in SENSOR") && text.contains("thread in kernel"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -204,9 +226,16 @@ fn a_thread_whose_partition_may_have_been_lost_is_not_taken_for_the_kernels() {
         stack_size: 1024,
         site: SiteId(1),
     });
-    let stats = decode(&record(symbols(), &[before, script.seal().input()])).unwrap().stats;
-    let partitions: Vec<_> = (0..4).map(|at| &stats["threads"][at]["partition"]).collect();
-    assert_eq!(json!(partitions), json!(["kernel", "kernel", "kernel", null]));
+    let stats = decode(&record(symbols(), &[before, script.seal().input()]))
+        .unwrap()
+        .stats;
+    let partitions: Vec<_> = (0..4)
+        .map(|at| &stats["threads"][at]["partition"])
+        .collect();
+    assert_eq!(
+        json!(partitions),
+        json!(["kernel", "kernel", "kernel", null])
+    );
 }
 
 #[test]
@@ -218,18 +247,37 @@ fn a_gap_leaves_lower_bounds_until_the_kernel_restates_its_counts() {
     script.state(State::Begin {
         scheduler_locked: false,
     });
-    let round = script.state(restated(3)).state(State::End {}).seal().input();
+    let round = script
+        .state(restated(3))
+        .state(State::End {})
+        .seal()
+        .input();
     let inputs = [before, after, round];
     let figures = |inputs| {
         let stats = decode(&record(symbols(), inputs)).unwrap().stats;
         let sensor = &stats["partitions"][0];
         let kind = &sensor["last_fault"]["kind"];
-        json!([sensor["state"], sensor["faults"], sensor["restarts"], sensor["exact"], kind])
+        json!([
+            sensor["state"],
+            sensor["faults"],
+            sensor["restarts"],
+            sensor["exact"],
+            kind
+        ])
     };
     assert_eq!(figures(&inputs[..2]), json!([null, 1, 0, false, null]));
     assert_eq!(figures(&inputs), json!(["stopped", 3, 2, true, "overrun"]));
-    let status = |inputs| embtrace(&["check", "-", "--max-faults", "2"], &record(symbols(), inputs)).status;
-    assert_eq!([status(&inputs[..1]), status(&inputs[..2]), status(&inputs)], [0, 3, 1]);
+    let status = |inputs| {
+        embtrace(
+            &["check", "-", "--max-faults", "2"],
+            &record(symbols(), inputs),
+        )
+        .status
+    };
+    assert_eq!(
+        [status(&inputs[..1]), status(&inputs[..2]), status(&inputs)],
+        [0, 3, 1]
+    );
 }
 
 #[test]
@@ -237,7 +285,10 @@ fn lint_tells_a_fault_that_it_saw_and_one_from_before_attach() {
     let mut lints = Lints::default();
     let session = show(&[restart(&mut crash()).seal().input()], &mut lints);
     let found = lints.findings(session.model());
-    let told: Vec<_> = found.iter().map(|it| (it.lint, &*it.message, it.count)).collect();
+    let told: Vec<_> = found
+        .iter()
+        .map(|it| (it.lint, &*it.message, it.count))
+        .collect();
     assert_eq!(
         told,
         [
@@ -253,7 +304,11 @@ fn lint_tells_a_fault_that_it_saw_and_one_from_before_attach() {
             ),
         ]
     );
-    assert!(found[0].to_string().contains("uart::DRIVER.tx is left waiting on WORKER"));
+    assert!(
+        found[0]
+            .to_string()
+            .contains("uart::DRIVER.tx is left waiting on WORKER")
+    );
 
     let mut script = crash();
     script.seal().bytes();
@@ -264,7 +319,10 @@ fn lint_tells_a_fault_that_it_saw_and_one_from_before_attach() {
     assert_eq!(
         told,
         [
-            ("SENSOR faulted: overrun in WORKER, after running for 2.00 ms", 2),
+            (
+                "SENSOR faulted: overrun in WORKER, after running for 2.00 ms",
+                2
+            ),
             ("SENSOR has had 7 denied calls", 7)
         ]
     );
@@ -275,7 +333,10 @@ fn why_charges_a_wait_to_the_stopped_partition() {
     let mut why = Why::default();
     let session = show(&[crash().at(630).value(1).seal().input()], &mut why);
     let waiting = why.still_waiting(session.model(), |_, item| item.is_some());
-    let parts = waiting[0].parts.iter().map(|it| (it.kind, &*it.name, it.ns));
+    let parts = waiting[0]
+        .parts
+        .iter()
+        .map(|it| (it.kind, &*it.name, it.ns));
     assert_eq!(
         parts.collect::<Vec<_>>(),
         [
@@ -310,7 +371,11 @@ fn a_reset_object_is_unbound_and_its_waiter_wakes_stale() {
     let model = session.model();
     let frames = &model[model.objects().find(FRAMES).unwrap()];
     assert_eq!((frames.level, frames.binding), (Some(2), Some(None)));
-    let wait = |thread| model[model.threads().find(thread).unwrap()].wait().is_some();
+    let wait = |thread| {
+        model[model.threads().find(thread).unwrap()]
+            .wait()
+            .is_some()
+    };
     assert_eq!((wait(QUEUE), wait(APP)), (false, true));
     let decoded = decode(&record(symbols(), &inputs)).unwrap();
     assert_eq!(decoded.column("wake", "result"), json!(["stale"]));
@@ -320,9 +385,15 @@ fn a_reset_object_is_unbound_and_its_waiter_wakes_stale() {
 fn check_limits_each_count_and_needs_something_to_count() {
     let capture = crash_and_restart();
     let status = |option, limit| embtrace(&["check", "-", option, limit], &capture).status;
-    for (option, count) in [("--max-faults", 1), ("--max-restarts", 1), ("--max-denials", 3)] {
+    for (option, count) in [
+        ("--max-faults", 1),
+        ("--max-restarts", 1),
+        ("--max-denials", 3),
+    ] {
         let limits = [count.to_string(), format!("sensor={}", count - 1)];
-        let statuses = limits.each_ref().map(|it| embtrace(&["check", "-", option, it], &capture).status);
+        let statuses = limits
+            .each_ref()
+            .map(|it| embtrace(&["check", "-", option, it], &capture).status);
         assert_eq!(statuses, [0, 1], "{option}");
     }
     assert_eq!(status("--max-cpu", "SENSOR=1%"), 1);
@@ -332,8 +403,16 @@ fn check_limits_each_count_and_needs_something_to_count() {
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "[partition.SENSOR]\nmax_denials = 2\n").unwrap();
-    let run = embtrace(&["check", "-", "--budgets", file.path().to_str().unwrap()], &capture);
-    assert!(run.stdout.contains("breach: max_denials of partition SENSOR is 3, over 2"), "{}", run.stdout);
+    let run = embtrace(
+        &["check", "-", "--budgets", file.path().to_str().unwrap()],
+        &capture,
+    );
+    assert!(
+        run.stdout
+            .contains("breach: max_denials of partition SENSOR is 3, over 2"),
+        "{}",
+        run.stdout
+    );
 }
 
 #[test]
@@ -342,7 +421,12 @@ fn endless_kinds_of_denial_are_counted_but_not_all_kept() {
     for handle in 1..=1000 {
         deny(&mut script, handle, handle << 20);
     }
-    let stats = decode(&record(symbols(), &[script.seal().input()])).unwrap().stats;
+    let stats = decode(&record(symbols(), &[script.seal().input()]))
+        .unwrap()
+        .stats;
     assert_eq!(stats["partitions"][0]["denials"], 1003);
-    assert_eq!(stats["partitions"][0]["denied"].as_array().unwrap().len(), 32);
+    assert_eq!(
+        stats["partitions"][0]["denied"].as_array().unwrap().len(),
+        32
+    );
 }

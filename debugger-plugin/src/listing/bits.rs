@@ -62,6 +62,7 @@ pub fn list(look: &mut Inspection<'_>) -> Bits {
 fn thread_bits(look: &mut Inspection<'_>, thread: &Thread) -> ThreadBits {
     let awaited = thread.wait.and_then(|wait| wait.bits);
     let mask = awaited.map_or(0, |(mask, _)| mask);
+    let name = look.name(thread.id);
     let bit = |bit: u32| Bit {
         bit,
         name: look.bit_name(thread.id, bit),
@@ -86,7 +87,7 @@ fn thread_bits(look: &mut Inspection<'_>, thread: &Thread) -> ThreadBits {
             }),
     };
     ThreadBits {
-        thread: look.name(thread.id),
+        thread: name,
         pending: thread.pending,
         awaited: mask,
         mode: awaited.map(|(_, mode)| mode.name()),

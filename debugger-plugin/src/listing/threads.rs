@@ -107,7 +107,8 @@ fn row(look: &mut Inspection<'_>, thread: &Thread, backtrace: bool) -> ThreadRow
         name: look.name(thread.id),
         address: look.address(thread.id),
         role: thread.role.name(),
-        partition: (!look.snapshot.partitions.is_empty()).then(|| look.partition_name(thread.partition)),
+        partition: (!look.snapshot.partitions.is_empty())
+            .then(|| look.partition_name(thread.partition)),
         throttled: thread.account.is_some_and(|account| account.throttled),
         state: look.state(thread),
         current: thread.id == look.snapshot.current,

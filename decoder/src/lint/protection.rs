@@ -49,12 +49,16 @@ impl Incidents {
         let subject = partition.map_or(Subject::Code(model.context()), Subject::Partition);
         // A stale handle is only how a partition learns of another's restart.
         let gravity = SEEN + u64::from(denial.reason != DenialReason::Stale);
-        self.ledger.count(model, (Lint::DeniedCall, subject), gravity, |report| {
-            let who = super::finding::name_of(model, model.context());
-            report.now(denial.site, format!("{who} made the call"));
-            let name = partition.map_or(who, |partition| &model[partition].name);
-            format!("{name} was denied a call: {}", DenialReport::new(model, denial))
-        });
+        self.ledger
+            .count(model, (Lint::DeniedCall, subject), gravity, |report| {
+                let who = super::finding::name_of(model, model.context());
+                report.now(denial.site, format!("{who} made the call"));
+                let name = partition.map_or(who, |partition| &model[partition].name);
+                format!(
+                    "{name} was denied a call: {}",
+                    DenialReport::new(model, denial)
+                )
+            });
     }
 
     fn overran(&mut self, model: &Model, thread: ThreadIx, consumed: u64) {

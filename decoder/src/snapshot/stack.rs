@@ -49,7 +49,12 @@ impl Thread {
         self.context(memory, layout, true)
     }
 
-    fn context(&self, memory: &mut dyn Memory, layout: &Layout, in_call: bool) -> Option<SavedContext> {
+    fn context(
+        &self,
+        memory: &mut dyn Memory,
+        layout: &Layout,
+        in_call: bool,
+    ) -> Option<SavedContext> {
         const BASIC_THREAD_FRAME: u32 = 0xffff_fffd;
         const BASIC_FRAME_BIT: u32 = 1 << 4;
         const UNPRIVILEGED_BIT: u32 = 1;

@@ -31,7 +31,7 @@ use emb_decoder::memory::{Memory, MemoryError};
 use emb_decoder::model::Observer;
 use emb_decoder::session::Session;
 use emb_decoder::snapshot::{Layout, Snapshot, SnapshotError};
-use emb_decoder::symbols::{Level, Log, SourceLine, Symbols};
+use emb_decoder::symbols::{Level, Log, SourceLine, Symbols, kernel_bit_name};
 
 /// How often the link empties the ring.
 const POLL_NS: u64 = 1_000_000;
@@ -176,6 +176,9 @@ impl Symbols for SimSymbols {
 
     /// The simulation names bits for all threads at once, so a number with two names has none.
     fn bit(&self, _thread: u32, index: u8) -> Option<String> {
+        if let Some(name) = kernel_bit_name(emb::Bits::APPLICATION_COUNT, index.into()) {
+            return Some(name.into());
+        }
         let mut names = (self.0.bits().into_iter()).filter(|&(bit, _)| bit == u32::from(index));
         let (_, name) = names.next()?;
         names.all(|(_, other)| other == name).then_some(name)

@@ -149,7 +149,10 @@ fn state_one(lock: Locked<'_>, stack_used: u32) -> Progress {
 
 #[cfg(emb_isolated)]
 fn partitions_from(lock: Locked<'_>, partition: Option<&'static Partition>) -> Step {
-    partition.map_or_else(|| threads_from(lock, kernel(lock).threads.get()), Step::Partition)
+    partition.map_or_else(
+        || threads_from(lock, kernel(lock).threads.get()),
+        Step::Partition,
+    )
 }
 
 #[cfg(emb_isolated)]

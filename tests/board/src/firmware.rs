@@ -66,12 +66,18 @@ impl Firmware {
 
     /// A binary of the workspace that has the isolated profile, for mps2-an505.
     pub fn partitioned(binary: &str) -> Self {
-        Self::new(binary).workspace(PARTITIONED).machine(Machine::Mps2An505)
+        Self::new(binary)
+            .workspace(PARTITIONED)
+            .machine(Machine::Mps2An505)
     }
 
     /// Whether that workspace has `binary`.
     pub fn is_partitioned(binary: &str) -> bool {
-        repository().join(PARTITIONED).join("src/bin").join(binary).is_dir()
+        repository()
+            .join(PARTITIONED)
+            .join("src/bin")
+            .join(binary)
+            .is_dir()
     }
 
     /// Takes the binary from another workspace, given from the root of the source tree.

@@ -49,7 +49,12 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { scenario, machine, profile, .. } = &arguments;
+    let Arguments {
+        scenario,
+        machine,
+        profile,
+        ..
+    } = &arguments;
     let firmware = if Firmware::is_partitioned(scenario) {
         ensure!(
             matches!((machine, profile), (None | Some(Machine::Mps2An505), None)),

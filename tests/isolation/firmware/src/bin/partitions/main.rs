@@ -79,7 +79,9 @@ mod sensor {
 
     fn filter(_: &Context) {
         crate::work_for(150);
-        crate::control::LOOP.notify(crate::control::READING).unwrap();
+        crate::control::LOOP
+            .notify(crate::control::READING)
+            .unwrap();
         // A reading is dropped if the logger is behind.
         let _ = READINGS.try_send(SAMPLES.load(Relaxed));
     }
