@@ -5,7 +5,7 @@ use core::ptr;
 
 use emb_trace_format::{Event, OverrunPolicy, Ticks};
 
-use super::{Recipient, Server, limits, overrun_fault};
+use super::{Recipient, Server, limits, narrow, overrun_fault};
 use crate::config::BUDGETS;
 use crate::list::Link;
 use crate::lock::{Locked, Shared};
@@ -54,12 +54,16 @@ impl Budget {
     /// Time that is used comes back one `period` after its use began.
     ///
     /// # Panics
-    /// If `capacity` is zero or more than `period`, or that is more than a day.
+    /// If `capacity` is zero, or more than `period` or than 4 s, or if `period` is more than a day.
     /// In a static, that fails the build.
     pub const fn new(capacity: Duration, period: Duration, overrun: Overrun) -> Self {
         assert!(
             capacity.ticks() != 0 && capacity.ticks() <= period.ticks(),
             "a budget's capacity comes first, and is more than zero and at most its period"
+        );
+        assert!(
+            capacity.as_micros() <= 4_000_000,
+            "a budget's capacity is at most 4 s; shorten its period too"
         );
         assert!(
             period.ticks() <= Duration::MAX.ticks() && period.as_millis() <= 86_400_000,
@@ -176,7 +180,7 @@ pub(super) fn begin(lock: Locked<'_>, thread: &'static Thread, now: u64) {
     }
     if !budget.exists() {
         let stamps = |duration| clock::as_stamps(duration).max(1);
-        server.fill(stamps(declared.capacity), stamps(declared.period));
+        server.fill(narrow(stamps(declared.capacity)), stamps(declared.period));
     }
     server.collect(now);
     if server.left.get() == 0 {
@@ -221,7 +225,7 @@ fn exhaust(lock: Locked<'_>, thread: &'static Thread, policy: OverrunPolicy, now
         thread: thread.id(lock),
         policy,
         consumed: Ticks(server.consumed()),
-        capacity: Ticks(server.capacity.get()),
+        capacity: Ticks(server.capacity.get().into()),
         refill_in: Ticks(server.next_refill() - now),
     });
     priority::update(lock, thread);
@@ -235,7 +239,7 @@ pub(super) fn replenish(lock: Locked<'_>, now: u64) {
         if server.left.get() != 0 {
             trace::record(lock, || Event::BudgetReplenish {
                 thread: thread.id(lock),
-                left: Ticks(server.left.get()),
+                left: Ticks(server.left.get().into()),
             });
             end_overrun(lock, thread);
         }

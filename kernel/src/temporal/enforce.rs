@@ -5,7 +5,7 @@ use core::ptr;
 
 use emb_trace_format::Lifecycle;
 
-use super::{Limits, budget, limits, meter, share};
+use super::{Limits, Share, budget, limits, meter, narrow, share};
 use crate::config::{ACCOUNTING, BUDGETS};
 use crate::kernel::kernel;
 use crate::lock::{Locked, Shared, locked};
@@ -56,33 +56,52 @@ pub(crate) fn switch(lock: Locked<'_>) {
     }
     let is_governed = |thread| limits(lock, thread).governed.get();
     if is_governed(current) | is_governed(ready::top(lock)) | agenda.has_review.get() {
-        govern(lock, now.ticks, spent);
+        govern(lock, now.ticks, narrow(spent));
     }
 }
 
 #[inline(never)]
-fn govern(lock: Locked<'_>, now: u64, spent: u64) {
+fn govern(lock: Locked<'_>, now: u64, spent: u32) {
     let (agenda, current) = (AGENDA.get(lock), kernel(lock).current.get());
     let own = limits(lock, current);
-    if own.governed.get() && charge(lock, own, now, spent) {
+    if charge(lock, own, now, spent) {
         locked(|lock| overrun(lock, current, now));
     }
     if agenda.has_review.get() && (now >= agenda.review_at.get() || ends_a_throttle(lock)) {
         locked(|lock| review(lock, now));
     }
-    let due = loop {
-        if let Some(limit) = admit(lock, limits(lock, ready::top(lock)), now) {
-            break limit.min(agenda.review_at.get());
+    let mut due = loop {
+        match admit(lock, limits(lock, ready::top(lock)), now) {
+            Ok(u32::MAX) => break NEVER,
+            Ok(room) => break now + u64::from(room),
+            Err(share) => throttle(share),
         }
     };
+    if agenda.has_review.get() {
+        due = due.min(agenda.review_at.get());
+    }
     if !ptr::eq(ready::top(lock), current) {
         own.budget.server.end_slice();
     }
     agenda.due.set(due);
     // An alarm that comes early costs less than setting it at every switch.
     if due < agenda.alarm_by.get() {
-        clock::set_alarm(lock);
+        hasten_alarm(lock);
     }
+}
+
+#[inline(never)]
+fn hasten_alarm(lock: Locked<'_>) {
+    clock::set_alarm(lock);
+}
+
+#[cold]
+#[inline(never)]
+fn throttle(share: &'static Share) {
+    locked(|lock| {
+        share.throttle(lock);
+        plan_review(lock);
+    });
 }
 
 #[inline(always)]
@@ -92,7 +111,7 @@ fn ends_a_throttle(lock: Locked<'_>) -> bool {
 
 /// Returns whether that leaves nothing of the budget, or of a critical capacity.
 #[inline(always)]
-fn charge(lock: Locked<'_>, own: &Limits, now: u64, spent: u64) -> bool {
+fn charge(lock: Locked<'_>, own: &Limits, now: u64, spent: u32) -> bool {
     let mut is_over = false;
     if own.budget.is_in_force() {
         own.budget.server.charge(now, spent);
@@ -115,7 +134,7 @@ pub(super) fn settle(lock: Locked<'_>) -> clock::Stamp {
         let spent = meter::charge(lock, now);
         if BUDGETS {
             let own = limits(lock, kernel(lock).current.get());
-            charge(lock, own, now.ticks, spent);
+            charge(lock, own, now.ticks, narrow(spent));
         }
     }
     now
@@ -165,28 +184,21 @@ fn plan_review(lock: Locked<'_>) {
     agenda.has_review.set(at != NEVER);
 }
 
-/// Until when a thread with these limits may run. `None` if its share has been throttled instead.
+/// For how long a thread with these limits may run, or the share that must be throttled first.
 #[inline(always)]
-fn admit(lock: Locked<'_>, next: &Limits, now: u64) -> Option<u64> {
-    if !next.governed.get() {
-        return Some(NEVER);
-    }
-    let mut limit = NEVER;
+fn admit(lock: Locked<'_>, next: &Limits, now: u64) -> Result<u32, &'static Share> {
+    let mut room = u32::MAX;
     if let Some(share) = next.share.get() {
         let state = share.state(lock);
         state.window.slide(now);
-        limit = state.window.slot_end.get();
+        room = (state.window.slot_end.get() - now) as u32;
         if !state.throttled.get() {
-            let room = share.room(lock, now, AGENDA.get(lock).busy_since.get());
+            room = room.min(share.room(lock, now, &AGENDA.get(lock).busy_since));
             if room == 0 {
-                core::hint::cold_path();
-                locked(|lock| share.throttle(lock));
-                plan_review(lock);
-                return None;
+                return Err(share);
             }
-            limit = limit.min(now + room);
         } else if state.spares(next.critical) {
-            limit = limit.min(now.saturating_add(state.critical_left()));
+            room = room.min(state.critical_left());
         }
     }
     if next.budget.is_in_force() {
@@ -194,10 +206,10 @@ fn admit(lock: Locked<'_>, next: &Limits, now: u64) -> Option<u64> {
         server.collect(now);
         // With nothing left it holds the scheduler lock, whose release asks for a switch.
         if server.left.get() != 0 {
-            limit = limit.min(now + server.left.get());
+            room = room.min(server.left.get());
         }
     }
-    Some(limit)
+    Ok(room)
 }
 
 /// When the alarm is needed.

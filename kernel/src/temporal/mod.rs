@@ -141,6 +141,12 @@ impl Account {
     }
 }
 
+/// Amounts of time have 32 bits, which hold 4 s of any counter up to 1 GHz, and keep a switch short.
+#[inline(always)]
+fn narrow(stamps: u64) -> u32 {
+    stamps.try_into().unwrap_or(u32::MAX)
+}
+
 /// Only for builds with budgets.
 #[inline(always)]
 pub(crate) fn limits<'l>(lock: Locked<'l>, thread: &'static Thread) -> &'l Limits {

@@ -28,9 +28,9 @@ pub(crate) fn record(lock: Locked<'_>, thread: &'static Thread, index: u32) -> O
             policy: budget.policy,
             exhausted: budget.exhausted.get(),
             overruns: budget.overruns.get(),
-            capacity: Ticks(server.capacity.get()),
+            capacity: Ticks(server.capacity.get().into()),
             period: Ticks(server.period.get()),
-            left: Ticks(server.left.get()),
+            left: Ticks(server.left.get().into()),
             refill_in: Ticks(if budget.exhausted.get() {
                 (server.next_refill()).saturating_sub(clock::stamp(lock).ticks)
             } else {
@@ -42,7 +42,7 @@ pub(crate) fn record(lock: Locked<'_>, thread: &'static Thread, index: u32) -> O
             percent: share.state(lock).percent.into(),
             throttled: share.state(lock).throttled.get(),
             window: Ticks(share.state(lock).window.length.get()),
-            used: Ticks(share.state(lock).window.used.total.get()),
+            used: Ticks(share.state(lock).window.used.total.get().into()),
         }),
     }
 }

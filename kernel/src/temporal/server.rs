@@ -12,13 +12,13 @@ use crate::config::BUDGET_REFILLS;
 pub(crate) struct Refill {
     /// Never, in a place that is not in use.
     pub(crate) at: Cell<u64>,
-    amount: Cell<u64>,
+    amount: Cell<u32>,
 }
 
 pub(crate) struct Server {
-    pub(crate) capacity: Cell<u64>,
+    pub(crate) capacity: Cell<u32>,
     pub(crate) period: Cell<u64>,
-    pub(crate) left: Cell<u64>,
+    pub(crate) left: Cell<u32>,
     /// What was used with nothing left. Refills pay it off first.
     debt: Cell<u64>,
     /// Earliest first.
@@ -46,7 +46,7 @@ impl Server {
         }
     }
 
-    pub(super) fn fill(&self, capacity: u64, period: u64) {
+    pub(super) fn fill(&self, capacity: u32, period: u64) {
         self.capacity.set(capacity);
         self.left.set(capacity);
         self.period.set(period);
@@ -59,7 +59,7 @@ impl Server {
 
     /// What has been used, and has not come back.
     pub(super) fn consumed(&self) -> u64 {
-        self.capacity.get() - self.left.get() + self.debt.get()
+        u64::from(self.capacity.get() - self.left.get()) + self.debt.get()
     }
 
     pub(super) fn forgive(&self) {
@@ -74,20 +74,20 @@ impl Server {
 
     /// Takes `spent`, which was used up to `now`.
     #[inline(always)]
-    pub(super) fn charge(&self, now: u64, spent: u64) {
+    pub(super) fn charge(&self, now: u64, spent: u32) {
         self.collect(now);
         if spent < self.left.get() {
             self.left.update(|left| left - spent);
-            return self.schedule(now - spent, spent);
+            return self.schedule(now - u64::from(spent), spent);
         }
         self.overdraw(now, spent);
     }
 
     #[cold]
-    fn overdraw(&self, now: u64, spent: u64) {
+    fn overdraw(&self, now: u64, spent: u32) {
         let left = self.left.take();
-        self.debt.update(|debt| debt + (spent - left));
-        self.schedule(now - spent, left);
+        self.debt.update(|debt| debt + u64::from(spent - left));
+        self.schedule(now - u64::from(spent), left);
         self.collect(now);
     }
 
@@ -110,9 +110,9 @@ impl Server {
             self.length.update(|length| length - 1);
         }
         // Paying counts as using, or each period could be overdrawn anew.
-        let paid = self.debt.get().min(self.left.get());
+        let paid = self.debt.get().min(self.left.get().into()) as u32;
         if paid != 0 {
-            self.debt.update(|debt| debt - paid);
+            self.debt.update(|debt| debt - u64::from(paid));
             self.left.update(|left| left - paid);
             self.end_slice();
             self.schedule(now, paid);
@@ -121,14 +121,15 @@ impl Server {
 
     /// Makes `amount`, whose use began at `start`, come back.
     #[inline(always)]
-    fn schedule(&self, start: u64, amount: u64) {
+    fn schedule(&self, start: u64, amount: u32) {
         if amount == 0 {
             return;
         }
         let (length, at) = (usize::from(self.length.get()), start + self.period.get());
         let merges = self.open.replace(true) || length == BUDGET_REFILLS;
         if merges && let Some(last) = self.refills.get(length.wrapping_sub(1)) {
-            last.at.set(last.at.get().max(at - last.amount.get()));
+            last.at
+                .set(last.at.get().max(at - u64::from(last.amount.get())));
             last.amount.update(|before| before + amount);
         } else if let Some(free) = self.refills.get(length) {
             free.at.set(at);
@@ -139,7 +140,7 @@ impl Server {
 
     #[cfg(any(not(target_os = "none"), emb_isolated))]
     pub(super) fn assert_invariants(&self) {
-        let owed: u64 = self.refills.iter().map(|it| it.amount.get()).sum();
+        let owed: u32 = self.refills.iter().map(|it| it.amount.get()).sum();
         assert!(
             self.left.get() + owed == self.capacity.get(),
             "a budget has gained or lost time"

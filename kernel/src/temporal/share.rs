@@ -9,7 +9,7 @@ use core::iter;
 use emb_trace_format::{Event, Lifecycle, Ticks};
 
 use super::window::{SLOTS, Window};
-use super::{limits, overrun_fault};
+use super::{limits, narrow, overrun_fault};
 use crate::config::{BUDGETS, PRIORITIES};
 use crate::kernel::kernel;
 use crate::list::{Links, List, Node, is};
@@ -48,8 +48,8 @@ pub(crate) struct ShareState {
     /// It is throttled, and its critical threads are not.
     spares_critical: Cell<bool>,
     pub(crate) percent: u8,
-    allowed: Cell<u64>,
-    critical_allowed: Cell<u64>,
+    allowed: Cell<u32>,
+    critical_allowed: Cell<u32>,
     pub(crate) window: Window,
     links: Links<Share>,
     declared_window: Duration,
@@ -83,11 +83,11 @@ impl Share {
     /// Measures over `window` instead. It slides a tenth at a time.
     ///
     /// # Panics
-    /// Unless that is from 1 ms to 10 s. In a static, that fails the build.
+    /// Unless that is from 1 ms to 4 s. In a static, that fails the build.
     pub const fn with_window(mut self, window: Duration) -> Self {
         assert!(
-            window.as_micros() >= 1000 && window.as_micros() <= 10_000_000,
-            "a share's window is from 1 ms to 10 s"
+            window.as_micros() >= 1000 && window.as_micros() <= 4_000_000,
+            "a share's window is from 1 ms to 4 s"
         );
         self.state.initial().declared_window = window;
         self
@@ -117,18 +117,20 @@ impl Share {
             let slot = clock::as_stamps(state.declared_window) / SLOTS as u64;
             state.window.open(slot.max(1) as u32, now);
             let allowed = state.window.length.get() * u64::from(state.percent) / 100;
-            state.allowed.set(allowed);
+            state.allowed.set(narrow(allowed));
             let critical = clock::as_stamps(state.declared_critical);
-            state.critical_allowed.set(critical);
+            state.critical_allowed.set(narrow(critical));
         }
     }
 
-    /// For how long from `now` its threads may run before it is throttled.
+    /// For how long from `now` its threads may run unchecked. Zero if it must be throttled.
     #[inline(always)]
-    pub(super) fn room(&'static self, lock: Locked<'_>, now: u64, busy_since: u64) -> u64 {
+    pub(super) fn room(&'static self, lock: Locked<'_>, now: u64, busy_since: &Cell<u64>) -> u32 {
         let state = self.state(lock);
-        let unused = (state.allowed.get()).saturating_sub(state.window.used.total.get());
-        unused.max((busy_since + state.window.length.get()).saturating_sub(now))
+        match (state.allowed.get()).saturating_sub(state.window.used.total.get()) {
+            0 => narrow((busy_since.get() + state.window.length.get()).saturating_sub(now)),
+            unused => unused,
+        }
     }
 
     pub(super) fn throttle(&'static self, lock: Locked<'_>) {
@@ -137,8 +139,8 @@ impl Share {
         THROTTLED.get(lock).push_back(lock, self);
         trace::record(lock, || Event::ShareThrottle {
             share: self.id(lock),
-            used: Ticks(state.window.used.total.get()),
-            allowed: Ticks(state.allowed.get()),
+            used: Ticks(state.window.used.total.get().into()),
+            allowed: Ticks(state.allowed.get().into()),
         });
         self.regroup(lock);
     }
@@ -152,7 +154,7 @@ impl Share {
             THROTTLED.get(lock).remove(lock, self);
             trace::record(lock, || Event::ShareRelease {
                 share: self.id(lock),
-                used: Ticks(state.window.used.total.get()),
+                used: Ticks(state.window.used.total.get().into()),
             });
             self.regroup(lock);
         } else if state.spares_critical.get() != (state.critical_left() != 0) {
@@ -162,7 +164,7 @@ impl Share {
 
     /// `thread`, which the switch exception is leaving, has used the last of the critical capacity.
     pub(super) fn overrun(&'static self, lock: Locked<'_>, thread: &'static Thread) {
-        let consumed = self.state(lock).window.critical.total.get();
+        let consumed = self.state(lock).window.critical.total.get().into();
         self.regroup(lock);
         if thread.state(lock).lifecycle.get() == Lifecycle::Started {
             limits(lock, thread).last_overrun.set(consumed);
@@ -197,7 +199,7 @@ impl Share {
 
 impl ShareState {
     #[inline(always)]
-    pub(super) fn critical_left(&self) -> u64 {
+    pub(super) fn critical_left(&self) -> u32 {
         (self.critical_allowed.get()).saturating_sub(self.window.critical.total.get())
     }
 

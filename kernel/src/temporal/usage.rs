@@ -69,7 +69,7 @@ impl Thread {
         let (last_overrun, worst_lateness_ns, deadline_misses) = self.read_incidents()?;
         Ok(Usage {
             cpu_time_ns: stamps_as_nanos(cpu_time),
-            budget_left_ns: stamps_as_nanos(left),
+            budget_left_ns: stamps_as_nanos(left.into()),
             exhausted,
             throttled,
             overruns,
@@ -81,7 +81,7 @@ impl Thread {
 
     /// In two parts, because a system call answers in at most eight words.
     #[gate(self = INSPECT)]
-    fn read_account(&'static self) -> Result<(u64, u64, u32, bool, bool)> {
+    fn read_account(&'static self) -> Result<(u64, u32, u32, bool, bool)> {
         masked(|lock| {
             let now = enforce::settle(lock).ticks;
             let cpu_time = meter::cpu_time(lock, self);
@@ -139,8 +139,8 @@ impl Share {
             )
         });
         Ok(ShareUsage {
-            used_ns: stamps_as_nanos(used),
-            critical_used_ns: stamps_as_nanos(critical),
+            used_ns: stamps_as_nanos(used.into()),
+            critical_used_ns: stamps_as_nanos(critical.into()),
             throttled,
         })
     }

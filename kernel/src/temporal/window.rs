@@ -5,29 +5,34 @@ use core::cell::Cell;
 pub(super) const SLOTS: usize = 10;
 
 pub(crate) struct Tally {
-    slots: [Cell<u32>; SLOTS],
-    pub(crate) total: Cell<u64>,
+    /// The present slot has no place here: it is what the total has besides.
+    earlier: [Cell<u32>; SLOTS - 1],
+    pub(crate) total: Cell<u32>,
 }
 
 impl Tally {
     const fn new() -> Self {
         Self {
-            slots: [const { Cell::new(0) }; _],
+            earlier: [const { Cell::new(0) }; _],
             total: Cell::new(0),
         }
     }
 
     #[inline(always)]
-    fn add(&self, slot: usize, spent: u64) {
-        let slot = &self.slots[slot % SLOTS];
-        let added = spent.min((u32::MAX - slot.get()).into());
-        slot.update(|before| before + added as u32);
-        self.total.update(|total| total + added);
+    fn add(&self, spent: u32) {
+        self.total.update(|total| total.saturating_add(spent));
     }
 
-    fn clear(&self, slot: usize) {
-        let dropped = self.slots[slot % SLOTS].take();
-        self.total.update(|total| total - u64::from(dropped));
+    /// Ends the present slot, and drops the oldest.
+    fn shift(&self) {
+        let present = self.total.get() - self.earlier.iter().map(Cell::get).sum::<u32>();
+        let oldest = (self.earlier.iter()).fold(present, |later, slot| slot.replace(later));
+        self.total.update(|total| total - oldest);
+    }
+
+    fn clear(&self) {
+        self.earlier.iter().for_each(|slot| slot.set(0));
+        self.total.set(0);
     }
 }
 
@@ -35,7 +40,6 @@ impl Tally {
 pub(crate) struct Window {
     pub(crate) length: Cell<u64>,
     slot_length: Cell<u32>,
-    slot: Cell<usize>,
     pub(super) slot_end: Cell<u64>,
     pub(crate) used: Tally,
     /// The part of that which critical threads used while the others were throttled.
@@ -47,7 +51,6 @@ impl Window {
         Self {
             length: Cell::new(0),
             slot_length: Cell::new(0),
-            slot: Cell::new(0),
             slot_end: Cell::new(0),
             used: Tally::new(),
             critical: Tally::new(),
@@ -61,10 +64,10 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn charge(&self, spent: u64, is_critical: bool) {
-        self.used.add(self.slot.get(), spent);
+    pub(super) fn charge(&self, spent: u32, is_critical: bool) {
+        self.used.add(spent);
         if is_critical {
-            self.critical.add(self.slot.get(), spent);
+            self.critical.add(spent);
         }
     }
 
@@ -78,15 +81,15 @@ impl Window {
     #[cold]
     fn drop_slots(&self, now: u64) {
         let slot_length = u64::from(self.slot_length.get());
-        for _ in 0..SLOTS {
-            self.slot.update(|slot| (slot + 1) % SLOTS);
-            self.used.clear(self.slot.get());
-            self.critical.clear(self.slot.get());
-            self.slot_end.update(|end| end + slot_length);
-            if now < self.slot_end.get() {
-                return;
-            }
+        if now >= self.slot_end.get() + self.length.get() - slot_length {
+            self.used.clear();
+            self.critical.clear();
+            self.slot_end.set(now + slot_length);
         }
-        self.slot_end.set(now + slot_length);
+        while now >= self.slot_end.get() {
+            self.used.shift();
+            self.critical.shift();
+            self.slot_end.update(|end| end + slot_length);
+        }
     }
 }

@@ -25,6 +25,9 @@ struct Arguments {
     /// Measure every kernel operation instead, by core, opt-level and load
     #[arg(long, conflicts_with_all = ["json", "record"])]
     wide: bool,
+    /// Measure what accounting, budgets and shares add instead
+    #[arg(long, conflicts_with_all = ["json", "record", "wide"])]
+    budgets: bool,
     /// Make these figures the ones that the tests hold the code to
     #[arg(long)]
     record: bool,
@@ -34,6 +37,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.wide {
         return print_wide();
+    }
+    if arguments.budgets {
+        return print_budgets();
     }
     let figures = figures::figures()?;
     let json = serde_json::to_string_pretty(&figures)? + "\n";
@@ -88,6 +94,37 @@ fn print_variants(figures: &Figures) -> Result<()> {
             "{row:24}{:8.1}{:8.1}{:8.1}",
             figures[row], checked[row], systick[row]
         );
+    }
+    Ok(())
+}
+
+fn print_budgets() -> Result<()> {
+    const ROWS: [&str; 4] = [
+        "notify_pingpong",
+        "sem_pingpong",
+        "isr_to_thread",
+        "isr_to_work",
+    ];
+    println!("Instructions, untraced / traced. A round of ping-pong has two switches.\n");
+    let heading = ROWS.map(|row| format!("{row:>17}")).concat();
+    println!("{:26}{heading}", "build");
+    for (name, settings) in [
+        ("neither", &[][..]),
+        ("accounting", &["EMB_ACCOUNTING"]),
+        ("budgets, none declared", &["EMB_BUDGETS"]),
+        ("a budget on each thread", &["EMB_BUDGETS", "BENCH_BUDGET"]),
+        ("each thread in a share", &["EMB_BUDGETS", "BENCH_SHARE"]),
+    ] {
+        let set = |firmware: Firmware, name: &&str| firmware.env(name, "1");
+        let costs = figures::costs(|firmware| settings.iter().fold(firmware, set))?;
+        let cell = |row| {
+            format!(
+                "{:11.0} /{:4.0}",
+                costs[row],
+                costs[&format!("{row}_traced")]
+            )
+        };
+        println!("{name:26}{}", ROWS.map(cell).concat());
     }
     Ok(())
 }

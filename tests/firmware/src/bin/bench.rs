@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use emb::prelude::*;
 use emb::trace::{Label, Span, benchmark};
+use emb::{Budget, Overrun, Share};
 use emb_firmware::bench::{Row, attach_trace, calibrate, measure_aftermath, reading, timed};
 use emb_firmware::{exit, interrupt};
 
@@ -16,10 +17,24 @@ emb_firmware::clock!();
 emb::systick!(emb_firmware::HZ);
 emb_firmware::exit_on_panic!();
 
-static MAIN: Thread = Thread::new(Priority::new(1));
-static NOTIFY_PEER: Thread = Thread::new(Priority::new(2));
-static SEMAPHORE_PEER: Thread = Thread::new(Priority::new(2));
-static WOKEN: Thread = Thread::new(Priority::new(2));
+/// With `BENCH_BUDGET` or `BENCH_SHARE` set at build time, each thread has one that it never reaches.
+const fn thread(priority: u8) -> Thread {
+    static EVERYTHING: Share = Share::new(100);
+    const PERIOD: Duration = Duration::from_secs(4);
+    let mut thread = Thread::new(Priority::new(priority));
+    if option_env!("BENCH_BUDGET").is_some() {
+        thread = thread.with_budget(Budget::new(PERIOD, PERIOD, Overrun::Fault));
+    }
+    if option_env!("BENCH_SHARE").is_some() {
+        thread = thread.with_share(&EVERYTHING);
+    }
+    thread
+}
+
+static MAIN: Thread = thread(1);
+static NOTIFY_PEER: Thread = thread(2);
+static SEMAPHORE_PEER: Thread = thread(2);
+static WOKEN: Thread = thread(2);
 static MAIN_STACK: Stack<2048> = Stack::new();
 static STACKS: [Stack<768>; 3] = [const { Stack::new() }; _];
 static PING: Semaphore = Semaphore::new(0);
