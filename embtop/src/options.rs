@@ -22,6 +22,8 @@ const EXAMPLES: &str = "Examples:
   embtop --demo slow-handler
   # Watch a board without disturbing it, and keep the trace
   embtop firmware.elf --chip nRF52840_xxAA --record new.embt
+  # The same on an emulated board
+  embtop firmware.elf --qemu mps2-an385
   # Find out why nothing arrives
   embtop firmware.elf --chip nRF52840_xxAA --doctor
   # Replay a capture

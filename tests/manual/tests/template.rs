@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use emb_board::{Image, Qemu, repository, wait_for};
+use emb_board::repository;
 
 use crate::page::Page;
 use crate::shell::{Ran, Shell};
@@ -54,6 +54,13 @@ fn a_stranger_can_follow_the_page() {
         let message = format!("emb_needs_the_linker_flag__add_{flag}");
         with_edit(&shell, "build.rs", flag, "--gc-sections", BUILD).assert(101, &message);
     }
+
+    let as_for_a_board = "
+        sed -i -e '/^mod qemu;/d' -e 's/(qemu::fail)/()/' -e 's/qemu::run_for.*/emb::run()/' src/main.rs
+        sed -i '/^semihosting/d' Cargo.toml && rm src/qemu.rs
+        sed -i 's/^runner.*/runner = \"embtop --qemu mps2-an385\"/' .cargo/config.toml
+        cargo run --release -- --log --duration 100ms";
+    in_project(as_for_a_board).assert(0, "reading 21");
 }
 
 /// One side of a diff: its context, and the lines that start with `mark`.
@@ -84,15 +91,10 @@ fn ten_lines_give_an_ordinary_program_its_first_trace() {
         shell.output(build);
     }
 
-    let image = Image {
-        elf: shell.path("target/thumbv7m-none-eabi/release/blinky"),
-        machine: Default::default(),
-    };
-    let board = Qemu::new(&image).start().unwrap();
-    let probe = board.probe().unwrap();
-    let (elf, selector) = (image.elf.display(), probe.selector());
-    let watch =
-        format!("embtop '{elf}' --chip Cortex-M3 --probe '{selector}' --headless --duration 300ms");
-    let blinks = || Ok(shell.output(&watch).contains("blinky::BLINK").then_some(()));
-    wait_for("the timer in the trace", blinks).unwrap();
+    let elf = "target/thumbv7m-none-eabi/release/blinky";
+    shell
+        .run(&format!(
+            "embtop {elf} --qemu mps2-an385 --headless --duration 300ms"
+        ))
+        .assert(0, "blinky::BLINK");
 }
