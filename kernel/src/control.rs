@@ -194,7 +194,10 @@ impl Thread {
     fn check_attached(&'static self, lock: Locked<'_>, site: Site) -> Result {
         self.check_application(lock, site)?;
         match self.state(lock).joining.get() {
-            Joining::Detached => Err(fault::misuse(FaultKind::ApiLifecycle, Error::Invalid, site)),
+            Joining::Detached => {
+                let misuse = (FaultKind::ApiLifecycle, Error::Invalid);
+                Err(fault::misuse_by(lock, [self], misuse, site))
+            }
             _ => Ok(()),
         }
     }

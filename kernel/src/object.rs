@@ -217,9 +217,11 @@ impl Object {
         }
     }
 
-    /// Refuses an object that is destroyed. Every call comes here before it blocks or binds.
+    /// Refuses an object that is destroyed or stale. Every call comes here before it blocks or binds.
     #[inline(always)]
     pub(crate) fn admit(&'static self, lock: Locked<'_>) -> Result {
+        #[cfg(emb_isolated)]
+        crate::partition::check_visit(lock, self)?;
         if self.state(lock).open.get() {
             Ok(())
         } else {
@@ -308,7 +310,9 @@ impl Object {
             let state = self.state(lock);
             let owned = state.owner.get().is_some();
             if (owned || state.waiters.first().is_some()) && !state.options.aborts_waiters {
-                return Err(fault::misuse(FaultKind::ApiLifecycle, Error::Busy, site));
+                let users = state.waiters.iter(lock).chain(state.owner.get());
+                let misuse = (FaultKind::ApiLifecycle, Error::Busy);
+                return Err(fault::misuse_by(lock, users, misuse, site));
             }
             while let Some(waiter) = state.waiters.first() {
                 waiter.abort_wait(lock, WakeResult::Destroyed, site);

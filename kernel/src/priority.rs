@@ -46,8 +46,19 @@ impl Thread {
 }
 
 /// The owner of the mutex that `thread` waits for.
-pub(crate) fn holder(lock: Locked<'_>, thread: &'static Thread) -> Option<&'static Thread> {
+fn holder(lock: Locked<'_>, thread: &'static Thread) -> Option<&'static Thread> {
     thread.state(lock).waits_on.get()?.state(lock).owner.get()
+}
+
+/// The owner of `mutex`, the owner of the one that it waits for, and so on.
+#[inline(always)]
+pub(crate) fn owners(
+    lock: Locked<'_>,
+    mutex: &'static Object,
+) -> impl Iterator<Item = &'static Thread> {
+    iter::successors(mutex.state(lock).owner.get(), move |&owner| {
+        holder(lock, owner)
+    })
 }
 
 /// The mutexes that `thread` owns.

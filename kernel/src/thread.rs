@@ -333,6 +333,15 @@ impl Thread {
             .unwrap_or(0)
     }
 
+    /// Whether it is a partition's, and the caller is not of that partition.
+    #[inline(always)]
+    pub(crate) fn is_foreign(&'static self, _lock: Locked<'_>) -> bool {
+        cfg_select! {
+            emb_isolated => crate::partition::is_foreign(_lock, self),
+            _ => false,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn state<'l>(&'static self, lock: Locked<'l>) -> &'l ThreadState {
         self.state.get(lock)

@@ -83,6 +83,16 @@ pub fn start(watches: &'static [&'static Watch], period: Duration, feed: fn()) -
     WATCHDOG.start_periodic(Timeout::NoWait, period)
 }
 
+/// Opens a window, as [`start`] did, for each watch on a thread in `memory`, which is restarting.
+#[cfg(emb_isolated)]
+pub(crate) fn restart(lock: Locked<'_>, memory: crate::partition::tables::Span) {
+    for watch in SERVICE.get(lock).get().map_or(&[][..], |it| it.watches) {
+        if memory.holds(ptr::from_ref(watch.thread).addr(), 1) {
+            watch.open_window(lock);
+        }
+    }
+}
+
 fn check() {
     if let Some(service) = masked(|lock| SERVICE.get(lock).get()) {
         for watch in service.watches {

@@ -30,7 +30,7 @@ pub use handlers::{halt, reboot, record_hard_fault, record_panic};
 #[cfg(target_os = "none")]
 pub(crate) use {core_state::*, handlers::stop};
 
-use crate::lock::masked;
+use crate::lock::{Locked, masked};
 #[cfg(not(target_os = "none"))]
 use crate::port::stop;
 use crate::trace::{self, Site};
@@ -87,6 +87,21 @@ pub(crate) fn misuse(kind: FaultKind, error: Error, site: Site) -> Error {
     } else {
         error
     }
+}
+
+/// [`misuse`] that follows from what `threads` have done. If one is of another partition than the
+/// caller, it is only the error: a partition's doing must not become someone else's fault.
+#[inline(always)]
+pub(crate) fn misuse_by(
+    lock: Locked<'_>,
+    threads: impl IntoIterator<Item = &'static Thread>,
+    (kind, error): (FaultKind, Error),
+    site: Site,
+) -> Error {
+    if cfg!(emb_isolated) && threads.into_iter().any(|it| it.is_foreign(lock)) {
+        return error;
+    }
+    misuse(kind, error, site)
 }
 
 /// Misuse by an argument that is not allowed.

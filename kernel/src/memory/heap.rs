@@ -61,6 +61,11 @@ impl<const BYTES: usize> Heap<BYTES> {
     }
 
     fn object(&'static self) -> &'static Object {
+        // Its links are in its memory, so it can have no twin.
+        #[cfg(emb_isolated)]
+        if crate::partition::is_handle(self) {
+            crate::fault::raise(crate::fault::FaultKind::DeniedCall, Site::NONE);
+        }
         self.object.shaped(ObjectType::Heap, BYTES, BYTES)
     }
 

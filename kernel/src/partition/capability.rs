@@ -10,7 +10,7 @@ use super::gate::{Caller, Handle};
 use super::kinds::KernelObject;
 use super::needs::{Callers, Need};
 use super::tables::Declared;
-use super::{Partition, system, twin};
+use super::{Partition, foreign, system, twin};
 use crate::list::is;
 use crate::lock::{Locked, Shared, masked};
 use crate::trace::{self, Site, Traced};
@@ -76,13 +76,13 @@ pub(super) fn declared(lock: Locked<'_>, handle: usize) -> Option<&'static Decla
 }
 
 impl Declared {
-    fn generation(&self, lock: Locked<'_>) -> u32 {
+    pub(super) fn generation(&self, lock: Locked<'_>) -> u32 {
         self.owner
             .map_or(0, |owner| owner.state(lock).generation.get())
     }
 
     #[inline(always)]
-    fn is_stopped(&self, lock: Locked<'_>) -> bool {
+    pub(super) fn is_stopped(&self, lock: Locked<'_>) -> bool {
         self.owner.is_some_and(|owner| !owner.runs(lock))
     }
 }
@@ -137,6 +137,9 @@ impl Partition {
             {
                 Err(DenialReason::Stale)
             } else {
+                if !is_own {
+                    foreign::note_visit(lock, object);
+                }
                 Ok(object)
             }
         })
@@ -192,7 +195,10 @@ pub(super) fn look_up_trusted(
             Err(DenialReason::NotGranted)
         }
         Some(object) if need.refuses_stale && object.is_stopped(lock) => Err(DenialReason::Stale),
-        found => Ok(found),
+        Some(object) => {
+            foreign::note_visit(lock, object);
+            Ok(Some(object))
+        }
     })
     .map_err(|reason| deny(None, handle, reason, need.right, site))
 }

@@ -10,6 +10,7 @@
 mod arguments;
 mod boot;
 mod capability;
+mod foreign;
 pub(crate) mod gate;
 mod interrupts;
 mod kinds;
@@ -34,6 +35,7 @@ use emb_trace_format::{Level, PartitionRun};
 
 pub(crate) use boot::{boot, start_all, system};
 pub use capability::{renew, restrict};
+pub(crate) use foreign::{break_deadlock, check_visit, is_foreign};
 pub use interrupts::unmask_interrupt;
 pub use kinds::KernelObject;
 pub use report::PartitionFault;

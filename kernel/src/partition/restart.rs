@@ -10,7 +10,7 @@ use super::{Partition, capability};
 use crate::lock::{Locked, locked, masked};
 use crate::time::clock;
 use crate::trace::{self, Site, Traced};
-use crate::{Context, Error, Result, WorkQueue, port};
+use crate::{Context, Error, Result, WorkQueue, port, watchdog};
 
 impl Partition {
     /// Does what [`Self::stop`] does, puts its memory, objects and capabilities back as they were at
@@ -51,6 +51,7 @@ impl Partition {
                 generation: state.generation.get(),
                 site: site.id(lock),
             });
+            watchdog::restart(lock, self.description.memory);
             self.start_entries(lock, site);
         });
         Ok(())

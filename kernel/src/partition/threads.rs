@@ -8,6 +8,7 @@ use emb_kernel_macros::gate;
 use emb_trace_format::{DenialReason, Rights, ThreadRole};
 
 use super::capability::{self, deny};
+use super::foreign::Visit;
 use super::gate::Caller;
 use super::tables::Declared;
 use super::{Partition, log, twin};
@@ -29,6 +30,7 @@ pub(crate) struct Home {
     /// A thread stays in the list of threads through a reset, though that makes it unstarted.
     pub(crate) listed: Cell<bool>,
     pub(super) log: Cell<Option<&'static log::Buffer>>,
+    pub(super) visit: Cell<Option<Visit>>,
 }
 
 impl Home {
@@ -38,6 +40,7 @@ impl Home {
             handle: Cell::new(0),
             listed: Cell::new(false),
             log: Cell::new(None),
+            visit: Cell::new(None),
         }
     }
 
@@ -101,6 +104,18 @@ fn finish(caller: Caller) {
 impl Partition {
     pub(super) fn threads(&self) -> impl Iterator<Item = &'static Thread> {
         self.description.objects.iter().filter_map(|it| it.thread())
+    }
+
+    /// Whether its timers together would expire more often than once in the shortest period, if
+    /// `timer` had `period`. The clock's interrupt is in no budget, so this is its only limit.
+    fn would_flood(&self, lock: Locked<'_>, timer: &'static Timer, period: Duration) -> bool {
+        const SHORTEST: u64 = Duration::from_micros(config::SHORTEST_PERIOD_US as u64).ticks();
+        const WHOLE: u64 = 1 << 10;
+        let load = |period: Duration| (SHORTEST * WHOLE).checked_div(period.ticks()).unwrap_or(0);
+        let others = (self.description.objects.iter().filter_map(|it| it.timer()))
+            .filter(|&other| !ptr::eq(other, timer) && other.deadline.is_armed(lock))
+            .map(|other| load(other.state(lock).period.get()));
+        period.ticks() < SHORTEST || load(period) + others.sum::<u64>() > WHOLE
     }
 
     /// Gives `stack` to `thread`, unless another of the partition's threads has any of it.
@@ -173,7 +188,6 @@ pub(crate) fn check_timer(
     period: Duration,
     site: Site,
 ) -> Result {
-    const SHORTEST_PERIOD: Duration = Duration::from_micros(config::SHORTEST_PERIOD_US as u64);
     let (named, work) = (&timer.state(lock).queue, &timer.work);
     let queue = match named.get() {
         Some(queue) if twin::is_exposed(queue) => {
@@ -187,7 +201,9 @@ pub(crate) fn check_timer(
         }
         queue => queue,
     };
-    if period != Duration::ZERO && period < SHORTEST_PERIOD && calling_partition(lock).is_some() {
+    if period != Duration::ZERO
+        && calling_partition(lock).is_some_and(|it| it.would_flood(lock, timer, period))
+    {
         return Err(refuse(lock, work, DenialReason::BadArgument, site));
     }
     named.set(

@@ -2,7 +2,7 @@
 //!
 //! An unlock hands the mutex to its first waiter, so it is never free while a thread waits.
 
-use core::{iter, ptr};
+use core::ptr;
 
 use emb_kernel_macros::gate;
 use emb_trace_format::{ObjectType, WaitReason};
@@ -12,6 +12,7 @@ use crate::fault::{self, FaultKind};
 use crate::list::is;
 use crate::lock::{Locked, locked, masked};
 use crate::object::{Change, Object, OwnerDeath};
+use crate::priority::owners;
 use crate::time::Timeout;
 use crate::trace::Site;
 use crate::wait::{self, Wait};
@@ -72,7 +73,10 @@ impl Wait for Acquire {
             return Some(Ok(false));
         }
         let deadlock = self.patience != Patience::None && would_deadlock(lock, mutex, thread, site);
-        deadlock.then(|| Err(fault::misuse(FaultKind::Deadlock, Error::Deadlock, site)))
+        deadlock.then(|| {
+            let (cycle, misuse) = (owners(lock, mutex), (FaultKind::Deadlock, Error::Deadlock));
+            Err(fault::misuse_by(lock, cycle, misuse, site))
+        })
     }
 
     fn miss(&mut self, lock: Locked<'_>, site: Site) {
@@ -113,6 +117,8 @@ pub(crate) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Aba
             Ok(abandoned) => break abandoned,
             Err(Error::Canceled) => canceled = true,
             Err(Error::Destroyed) => {}
+            #[cfg(emb_isolated)]
+            Err(_) if crate::partition::break_deadlock(mutex, site) => {}
             Err(_) => fault::raise(FaultKind::Deadlock, site),
         }
     };
@@ -196,9 +202,8 @@ fn would_deadlock(
     thread: &'static Thread,
     site: Site,
 ) -> bool {
-    let owners = iter::successors(mutex.state(lock).owner.get(), |&owner| {
-        priority::holder(lock, owner)
-    });
+    // How long another partition makes the chain is not the caller's fault.
+    let owners = owners(lock, mutex).filter(|owner| !owner.is_foreign(lock));
     owners.enumerate().any(|(depth, owner)| {
         if config::CHECKED && depth >= config::INHERITANCE_DEPTH {
             fault::raise(FaultKind::KernelInvariant, site);

@@ -429,6 +429,8 @@ impl WorkQueue {
         let site = Site::caller();
         locked(|lock| {
             kernel::check_not_frozen(lock, site)?;
+            #[cfg(emb_isolated)]
+            crate::partition::check_visit(lock, &self.thread.object)?;
             let thread = self.thread.state(lock);
             if self.is_destroyed(lock) {
                 return Err(Error::Destroyed);
@@ -439,8 +441,11 @@ impl WorkQueue {
                 .or(self.state(lock).items.first())
                 .is_some()
                 || thread.starting.get()
+                // To end with a mutex is a fault, which would be the caller's.
+                || self.thread.is_foreign(lock) && thread.owned.get().is_some()
             {
-                return Err(fault::misuse(FaultKind::ApiLifecycle, Error::Busy, site));
+                let misuse = (FaultKind::ApiLifecycle, Error::Busy);
+                return Err(fault::misuse_by(lock, [&self.thread], misuse, site));
             }
             self.thread.object.state(lock).destroyed.set(true);
             trace::record(lock, || Event::Destroy {
@@ -513,6 +518,10 @@ impl Wait for Completion {
     type Output = ();
 
     fn attempt(&mut self, lock: Locked<'_>, _: &'static Thread, _: Site) -> Option<Result> {
+        #[cfg(emb_isolated)]
+        if let Err(error) = crate::partition::check_visit(lock, &self.queue.thread.object) {
+            return Some(Err(error));
+        }
         self.queue
             .has_completed(lock, self.ticket)
             .then_some(Ok(()))

@@ -14,6 +14,7 @@ macro_rules! trials {
 mod callbacks;
 mod calls;
 mod core_faults;
+mod dependents;
 mod harness;
 mod memory;
 mod policies;
@@ -51,7 +52,15 @@ fn trial() -> Trial {
     macro_rules! subjects {
         ($($subject:ident),+) => { [$((stringify!($subject), $subject::TRIALS)),+] };
     }
-    let subjects = subjects!(memory, core_faults, calls, callbacks, restart, policies);
+    let subjects = subjects!(
+        memory,
+        core_faults,
+        calls,
+        callbacks,
+        restart,
+        dependents,
+        policies
+    );
     let mut all = subjects.into_iter().flat_map(|(subject, trials)| {
         trials
             .iter()

@@ -25,12 +25,14 @@ mod rogue {
 
     pub static ITEMS: [Work; 2] = [const { Work::new(|_| count_run()) }; _];
     pub static BLOCKER: Work = Work::new(|cx| UNITS.take(cx, Forever).unwrap());
+    pub static FORGETFUL: Work = Work::new(crate::dependents::keep_the_lock);
     pub static DELAYED: DelayedWork = DelayedWork::new(|_| count_run());
     pub static TIMER: Timer = Timer::new(|_| count_run());
     pub static EAGER_TIMER: Timer = Timer::in_interrupt(count_run);
     pub static UNITS: Semaphore = Semaphore::new(1);
     pub static INBOX: MessageQueue<u32, 1> = MessageQueue::new();
     pub static OWN_LOCK: Mutex<u32> = Mutex::new(7);
+    pub static HEAP: emb::Heap<64> = emb::Heap::new();
     pub static UNDECLARED: Semaphore = Semaphore::new(0);
 
     pub static SEVEN: AtomicU32 = AtomicU32::new(7);
@@ -69,6 +71,7 @@ mod common {
     use emb::prelude::*;
 
     pub static LOCK: Mutex<u32> = Mutex::new(0);
+    pub static OTHER: Mutex<()> = Mutex::new(());
     pub static CAPPED: Mutex<()> = Mutex::new(());
 }
 
