@@ -355,10 +355,20 @@ impl Core {
         self.execute(instruction, written.unwrap_or(0))
     }
 
+    /// Where an instruction can be put and run. With partitions the MPU lets the core run only code,
+    /// which on that machine is RAM too: the start of the reset handler serves.
+    fn scratch(&mut self) -> Result<u32> {
+        const RESET_VECTOR: u32 = 0x1000_0004;
+        match self.machine {
+            Machine::Mps2An505 => Ok(self.bus.read_word(RESET_VECTOR)? & !1),
+            _ => Ok(self.machine.ram().start),
+        }
+    }
+
     /// Runs one instruction on `argument` in R0, returns what it leaves there, and undoes the rest.
     fn execute(&mut self, instruction: [u16; 2], argument: u32) -> Result<u32> {
         const THUMB_ONLY: u32 = 1 << 24;
-        let scratch = self.machine.ram().start;
+        let scratch = self.scratch()?;
         let saved_memory = self.bus.read(scratch, 4)?;
         let saved = [
             (0, self.word(0)?),

@@ -14,7 +14,7 @@ emb::fault_handlers!();
 emb_firmware::clock!();
 
 static SUPERVISOR: Thread = Thread::new(Priority::new(9));
-static SUPERVISOR_STACK: Stack<1024> = Stack::new();
+static SUPERVISOR_STACK: Stack<2048> = Stack::new();
 
 /// Stands for code that takes this long. On QEMU an instruction takes 32 ns, and a turn is two.
 fn work_for(micros: u32) {
@@ -135,7 +135,7 @@ mod logger {
     use emb::{Deadline, Error, prelude::*};
 
     const CYCLE: Deadline =
-        Deadline::after(Duration::from_millis(3)).every(Duration::from_millis(5));
+        Deadline::after(Duration::from_millis(2)).every(Duration::from_millis(5));
     pub static WRITER: Thread = Thread::new(Priority::new(2)).with_deadline(CYCLE);
     pub static STACK: Stack<1024> = Stack::new();
 
