@@ -1,8 +1,8 @@
 //! What happens when the kernel cannot go on, or is misused.
 //!
 //! On a board, a kernel fault masks interrupts and panics, so the firmware's panic handler decides
-//! what follows. [`fault_handlers!`](crate::fault_handlers!) supplies that handler and HardFault's.
-//! They write the [`crash`](crate::crash) record and then halt, reboot, or call a function of yours.
+//! what follows. `fault_handlers!` supplies that handler and HardFault's.
+//! They write the `crash` record and then halt, reboot, or call a function of yours.
 //! On the sim port, `Sim::run_for` returns the [`Fault`].
 
 #[cfg(target_os = "none")]

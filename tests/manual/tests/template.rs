@@ -39,6 +39,8 @@ fn a_stranger_can_follow_the_page() {
     in_project(unit_test).assert(0, "1 passed");
     in_project("cargo test --release").assert(101, "error: these tests run on the host");
     in_project(gate).assert(0, "saved trace.bin");
+    let live = "cargo live -- --log --duration 100ms";
+    with_edit(&shell, ".cargo/config.toml", " --gdb-port 3333", "", live).assert(0, "reading 21");
 
     let submit = "let _ = SYSTEM_QUEUE.submit(&FILTER);";
     let slow = format!("{submit} cortex_m::asm::delay(10_000);");
