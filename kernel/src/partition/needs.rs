@@ -35,6 +35,11 @@ pub(crate) const CONTROL: Need = Need::right(Rights::CONTROL);
 pub(crate) const SUBMIT: Need = Need::right(Rights::SUBMIT);
 pub(crate) const LOCK: Need = Need::right(Rights::LOCK);
 pub(crate) const DESTROY: Need = Need::right(Rights::DESTROY);
+/// Reading a thread's account, which outlives its partition's stops and restarts.
+pub(crate) const ACCOUNT: Need = Need {
+    refuses_stale: false,
+    ..INSPECT
+};
 /// Giving back a lock or memory, which works whatever rights were dropped meanwhile.
 pub(crate) const HELD: Need = NOTHING;
 /// Choosing the code that a thread runs.
@@ -79,7 +84,7 @@ impl Need {
 
     pub(crate) const fn answering<A: Answer>(self) -> Self {
         Self {
-            refuses_stale: A::HAS_ERRORS,
+            refuses_stale: self.refuses_stale && A::HAS_ERRORS,
             ..self
         }
     }

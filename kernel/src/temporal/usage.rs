@@ -80,7 +80,7 @@ impl Thread {
     }
 
     /// In two parts, because a system call answers in at most eight words.
-    #[gate(self = INSPECT)]
+    #[gate(self = ACCOUNT)]
     fn read_account(&'static self) -> Result<(u64, u32, u32, bool, bool)> {
         masked(|lock| {
             let now = enforce::settle(lock).ticks;
@@ -98,7 +98,7 @@ impl Thread {
         })
     }
 
-    #[gate(self = INSPECT)]
+    #[gate(self = ACCOUNT)]
     fn read_incidents(&'static self) -> Result<(u64, u64, u32)> {
         if !BUDGETS {
             return Ok((0, 0, 0));

@@ -48,12 +48,15 @@ fn the_trace_and_the_descriptor_agree_on_every_object() {
         };
         emb_conformance::sim::run(&case, compare).unwrap();
     }
-    // Threads and work queues are compared as threads.
+    // Threads and work queues are compared as threads, and only a partition's reset gives an item a type.
     let unseen: Vec<_> = (0..)
         .map_while(ObjectType::from_code)
         .filter(|of| !seen.contains(of))
         .collect();
-    assert_eq!(unseen, [ObjectType::WorkQueue, ObjectType::Thread]);
+    assert_eq!(
+        unseen,
+        [ObjectType::WorkQueue, ObjectType::Thread, ObjectType::Work]
+    );
 }
 
 fn decode(sim: &mut Sim) -> (Session, Snapshot) {

@@ -24,12 +24,14 @@ pub static TO_ROGUE: Orders = Orders::new();
 pub static TO_PEER: Orders = Orders::new();
 pub static TO_VITAL: Orders = Orders::new();
 pub static TO_WATCHED: Orders = Orders::new();
+pub static TO_GREEDY: Orders = Orders::new();
 pub static DONE: Semaphore = Semaphore::new(0);
 static MUST_STOP: AtomicBool = AtomicBool::new(false);
 
 pub static ROGUE: Actor = Actor(&system::ROGUE, &TO_ROGUE);
 pub static PEER: Actor = Actor(&system::PEER, &TO_PEER);
 pub static VITAL: Actor = Actor(&system::VITAL, &TO_VITAL);
+pub static GREEDY: Actor = Actor(&system::GREEDY, &TO_GREEDY);
 pub static WATCHED: Actor = Actor(&system::WATCHED, &TO_WATCHED);
 
 /// Long enough for any deed that does not wait.
@@ -136,7 +138,8 @@ pub fn system_stopped() -> ! {
     let record = emb::crash::last(|it| (it.summary().kind(), it.bytes().as_ptr().addr() as u32));
     emb_isolation_firmware::say!("  the system stopped: {record:x?}");
     let is_retained = record.is_some_and(|(_, address)| crate::memory::BACKUP.contains(&address));
-    crate::next(if MUST_STOP.load(Relaxed) && is_retained {
+    let is_whole = emb::crash::last(|it| crate::temporal::tells_the_time(&it)) == Some(true);
+    crate::next(if MUST_STOP.load(Relaxed) && is_retained && is_whole {
         "passed"
     } else {
         "FAILED"

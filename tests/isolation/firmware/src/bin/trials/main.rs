@@ -20,6 +20,7 @@ mod memory;
 mod policies;
 mod restart;
 mod steady;
+mod temporal;
 
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -60,6 +61,8 @@ fn trial() -> Trial {
         restart,
         dependents,
         policies
+        policies,
+        temporal
     );
     let mut all = subjects.into_iter().flat_map(|(subject, trials)| {
         trials

@@ -67,6 +67,28 @@ mod watched {
     actor!(TO_WATCHED, 2);
 }
 
+mod greedy {
+    use emb::{Budget, Deadline, Overrun, Recipient};
+
+    actor!(TO_GREEDY, 6);
+    pub static SPARE_STACKS: [Stack<1024>; 2] = [const { Stack::new() }; _];
+    pub static HELD: Thread = limited(11, 150, 1, Overrun::Suspend);
+    pub static FAULTY: Thread = limited(7, 2000, 100, Overrun::Fault);
+    pub static SPINNER: Thread = Thread::new(Priority::new(5));
+    pub static CRITICAL: Thread = Thread::new(Priority::new(7)).critical();
+    pub static TIMED: Thread = Thread::new(Priority::new(5)).with_deadline(
+        Deadline::after(Duration::from_millis(2))
+            .every(Duration::from_millis(5))
+            .notifying(Recipient::Supervisor),
+    );
+
+    pub const fn limited(priority: u8, micros: u64, period_millis: u64, overrun: Overrun) -> Thread {
+        let period = Duration::from_millis(period_millis);
+        let budget = Budget::new(Duration::from_micros(micros), period, overrun);
+        Thread::new(Priority::new(priority)).with_budget(budget)
+    }
+}
+
 mod common {
     use emb::prelude::*;
 
