@@ -430,6 +430,12 @@ fn each_scenario_yields_its_finding_and_names_the_guilty() {
             "inversion::DISPLAY",
         ),
         ("overload", "trace-loss", "trace", "ADC raised"),
+        (
+            "runaway",
+            "budget-overrun",
+            "runaway::LINK_QUEUE",
+            "2.00 ms",
+        ),
         ("crash", "fault", "crash::DECODE", "panic"),
     ];
     for (name, lint, subject, mention) in expected {

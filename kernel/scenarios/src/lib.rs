@@ -1,4 +1,4 @@
-//! Small applications, one healthy and seven with a classic fault.
+//! Small applications, one healthy and eight with a classic fault.
 //!
 //! Each is written once. On the host, [`ALL`] boots it on the sim port; on a board, `main` calls its
 //! `start` and routes its interrupt to it. [`board`] is all that differs between the two.
@@ -12,6 +12,9 @@ pub mod blocked_queue;
 pub mod crash;
 pub mod inversion;
 pub mod overload;
+// A board's kernel has budgets only if its build asks for them.
+#[cfg(not(target_os = "none"))]
+pub mod runaway;
 #[cfg(not(target_os = "none"))]
 mod simulated;
 pub mod slow_handler;

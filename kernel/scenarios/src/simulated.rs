@@ -48,6 +48,8 @@ scenarios! {
         "A semaphore used as a lock lets a middle thread starve a high one";
     "overload" overload Some("trace-loss"), Some(100_000),
         "Bursts of more events than the link carries";
+    "runaway" runaway Some("budget-overrun"), None,
+        "A parser runs away, and its CPU budget keeps a control loop on time";
     "crash" crash Some("fault"), None,
         "A handler panics while items are pending";
 }

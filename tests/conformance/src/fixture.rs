@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
 pub use emb::fault::FaultKind;
 pub use emb::prelude::*;
-use emb::{Barrier, Block, Condvar, EventFlags, Pipe, Pool, SleepQueue};
+use emb::{Barrier, Block, Condvar, EventFlags, Pool, SleepQueue};
 pub use emb::{Canceled, Error, Lifecycle, WaitMode, WorkState};
 
 pub(crate) use crate::port::{burn, masked, with_float_registers};

@@ -468,3 +468,62 @@ fn under_overload_each_share_is_met_and_no_time_is_wasted() {
         }
     }
 }
+
+/// The firmware that the guide shows.
+mod guide {
+    use emb::prelude::*;
+    use emb::sim::{self, Sim};
+    use emb::{Budget, Deadline, Overrun, Recipient, Share};
+
+    const fn ms(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+
+    static PARSER: Thread =
+        Thread::new(Priority::new(6)).with_budget(Budget::new(ms(2), ms(10), Overrun::Suspend));
+
+    const CYCLE: Deadline = Deadline::after(ms(4)).every(ms(10));
+    static CONTROL: Thread =
+        Thread::new(Priority::new(5)).with_deadline(CYCLE.notifying(Recipient::Supervisor));
+
+    fn control(cx: &Context) {
+        loop {
+            regulate();
+            cx.next_period().unwrap();
+        }
+    }
+
+    static NETWORK: Share = Share::new(30).with_critical_capacity(ms(5));
+    static PACKETS: WorkQueue = WorkQueue::new(Priority::new(3)).with_share(&NETWORK);
+    static RADIO: Thread = Thread::new(Priority::new(4))
+        .with_share(&NETWORK)
+        .critical();
+
+    fn regulate() {
+        sim::busy(ms(1));
+    }
+
+    #[test]
+    fn control_is_on_time_and_the_background_runs_under_a_flood() {
+        static STACKS: [Stack<1024>; 5] = [const { Stack::new() }; _];
+        static BACKGROUND: Thread = Thread::new(Priority::new(0));
+        static FLOOD: Work = Work::new(|_| sim::busy(1.secs()));
+        let answer = |cx: &Context| {
+            while cx.sleep(ms(30)).is_ok() {
+                sim::busy(ms(1));
+            }
+        };
+        let mut sim = Sim::new();
+        PARSER.start(&STACKS[0], |_| sim::busy(1.secs())).unwrap();
+        CONTROL.start(&STACKS[1], control).unwrap();
+        RADIO.start(&STACKS[2], answer).unwrap();
+        PACKETS.start(&STACKS[3]).unwrap();
+        PACKETS.submit(&FLOOD).unwrap();
+        (BACKGROUND.start(&STACKS[4], |_| sim::busy(1.secs()))).unwrap();
+        sim.run_for(1.secs()).unwrap();
+        let millis = |thread: &'static Thread| thread.usage().unwrap().cpu_time_ns / 1_000_000;
+        assert_eq!([&PARSER, &CONTROL].map(millis), [200, 100]);
+        assert_eq!(CONTROL.usage().unwrap().deadline_misses, 0);
+        assert!((350..=400).contains(&millis(&BACKGROUND)));
+    }
+}

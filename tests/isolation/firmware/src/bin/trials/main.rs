@@ -60,7 +60,6 @@ fn trial() -> Trial {
         callbacks,
         restart,
         dependents,
-        policies
         policies,
         temporal
     );
