@@ -1,5 +1,6 @@
 //! The ELF reader, on firmware that was built with link-time optimisation.
 
+use emb_board::Firmware;
 use emb_decoder::elf::{Elf, ElfError};
 use emb_decoder::symbols::Symbols;
 
@@ -126,4 +127,21 @@ fn no_damage_to_an_elf_makes_the_reader_panic() {
         noticed > cases / 10,
         "the damage mattered only {noticed} times"
     );
+}
+
+#[test]
+fn logs_of_an_unknown_defmt_version_are_explained_once() {
+    const SYMBOL: &[u8] = b"_defmt_version_ = ";
+    let mut bytes = std::fs::read(Firmware::new("puppet").build().unwrap().elf).unwrap();
+    for at in 0..bytes.len() {
+        if bytes[at..].starts_with(SYMBOL) {
+            bytes[at + SYMBOL.len()] = b'9';
+        }
+    }
+    let (mut decoder, mut logs) = (parse(&bytes).unwrap().log_decoder().unwrap(), Vec::new());
+    for _ in 0..2 {
+        decoder.feed(&[1, 2, 0], &mut logs);
+    }
+    assert_eq!(logs.len(), 1);
+    holds(&logs[0].text, &["cannot be decoded", "version", "9"]);
 }

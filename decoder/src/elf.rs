@@ -85,7 +85,7 @@ struct Contents {
     dwarf: OnceLock<Dwarf>,
     frame_table: OnceLock<FrameTable>,
     location_fields: OnceLock<Option<sites::LocationFields>>,
-    defmt: OnceLock<Option<Arc<defmt_decoder::Table>>>,
+    defmt: OnceLock<Result<Option<Arc<defmt_decoder::Table>>, String>>,
 }
 
 struct Image {
@@ -308,11 +308,10 @@ impl Elf {
         (self.0.frame_table).get_or_init(|| FrameTable::new(section()))
     }
 
-    fn log_table(&self) -> Option<Arc<defmt_decoder::Table>> {
-        let parse = || {
-            defmt_decoder::Table::parse(&self.0.image.bytes)
-                .ok()?
-                .map(Arc::new)
+    fn log_table(&self) -> Result<Option<Arc<defmt_decoder::Table>>, String> {
+        let parse = || match defmt_decoder::Table::parse(&self.0.image.bytes) {
+            Ok(table) => Ok(table.map(Arc::new)),
+            Err(cause) => Err(cause.to_string()),
         };
         self.0.defmt.get_or_init(parse).clone()
     }
@@ -440,7 +439,10 @@ impl Symbols for Elf {
     }
 
     fn log_decoder(&self) -> Option<Box<dyn LogDecoder>> {
-        let table = self.log_table()?;
+        let table = match self.log_table() {
+            Ok(table) => table?,
+            Err(cause) => return Some(Box::new(logs::Undecodable(Some(cause)))),
+        };
         let kernel_clock = self.symbol_address("__DEFMT_MARKER_EMB_TICKS").is_some();
         Some(Box::new(logs::Defmt::new(
             self.clone(),

@@ -15,7 +15,7 @@ impl Elf {
     /// The text and line of a message as a crash record keeps it: not encoded, and perhaps cut short.
     pub(crate) fn kept_log(&self, frame: &[u8]) -> Option<(String, Option<SourceLine>)> {
         let index = u16::from_le_bytes(*frame.first_chunk()?);
-        let text = match self.log_table()?.decode(frame) {
+        let text = match self.log_table().ok()??.decode(frame) {
             Ok((frame, _)) => printable(&frame.display_message().to_string()).into_owned(),
             Err(DecodeError::UnexpectedEof) => "(too long for the record)".into(),
             Err(DecodeError::Malformed) => return None,
@@ -113,5 +113,23 @@ impl LogDecoder for Defmt {
             Encoding::Raw => self.feed_raw(&table, bytes, logs),
             _ => self.feed_framed(&table, bytes, logs),
         }
+    }
+}
+
+/// Stands in for formats that cannot be read, and says why once, where the logs would be.
+pub(super) struct Undecodable(pub Option<String>);
+
+impl LogDecoder for Undecodable {
+    fn feed(&mut self, _: &[u8], logs: &mut Vec<Log>) -> usize {
+        logs.extend(self.0.take().map(|cause| Log {
+            ticks: None,
+            level: Some(Level::Error),
+            text: format!(
+                "the firmware's logs cannot be decoded: {}",
+                printable(&cause)
+            ),
+            source: None,
+        }));
+        0
     }
 }
