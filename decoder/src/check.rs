@@ -270,7 +270,7 @@ impl Evidence<'_> {
             message += ", and had not ended";
         }
         message.extend(doubt.map(|doubt| format!(": {doubt}")));
-        let worst = (status == Status::Breach).then(|| self.worst_case(kind, name, metric));
+        let worst = (status == Status::Breach).then(|| self.worst_case(figure, report));
         // After loss, the figure may be the kernel's own, of a case that the trace lacks.
         let shows_it =
             |case: &Explanation| metric.rank() != Some(Rank::Max) || case.latency_ns > limit;
@@ -357,10 +357,12 @@ impl Evidence<'_> {
         self.missing_classes(Some(kind), metric).or(fault)
     }
 
-    fn worst_case(&self, kind: Kind, name: &str, metric: Metric) -> Option<Explanation> {
+    fn worst_case(&self, figure: &Figure<'_>, report: &Report) -> Option<Explanation> {
+        let Figure {
+            kind, name, metric, ..
+        } = *figure;
         if metric == Metric::Cpu {
-            let report = self.check.causes.usage.as_ref()?.report(self.model);
-            return (report.covered_ns > 0).then(|| cpu_usage(self.model, &report, kind, name));
+            return (report.covered_ns > 0).then(|| cpu_usage(self.model, report, kind, name));
         }
         let Causes {
             latencies,

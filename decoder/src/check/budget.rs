@@ -131,6 +131,10 @@ impl Budget {
         self.kind.is_none_or(|own| own == kind) && kind.has(self.metric)
     }
 
+    pub(super) fn limits_item_times(&self) -> bool {
+        self.may_limit(Kind::Item) && self.metric.rank().is_some()
+    }
+
     pub(super) fn applies_to(&self, kind: Kind, name: &str) -> bool {
         // PendSV is the kernel's work for the trace, and no interrupt of the application's.
         let is_general = (kind, name) != (Kind::Interrupt, "PendSV");

@@ -4,15 +4,12 @@
 use super::{Budget, is_duration};
 use crate::figure::{Kind, Metric};
 use crate::model::Observer;
-use crate::stats::Stats;
 use crate::why::{LongInterrupts, Selection, Why};
 
 pub(super) struct Causes {
     pub latencies: Option<Why>,
     pub durations: Option<Why>,
     pub interrupts: Option<LongInterrupts>,
-    /// All the statistics, which explain a share of the CPU.
-    pub usage: Option<Stats>,
     has_every_item: bool,
 }
 
@@ -22,11 +19,10 @@ impl Causes {
             count: 1,
             ..Selection::default()
         };
-        let of_items = |it: &Budget| it.may_limit(Kind::Item) && is_duration(it.metric).is_some();
         let why = |durations| {
             let own = || (budgets.iter()).filter(|it| is_duration(it.metric) == Some(durations));
             own().next()?;
-            let items = || own().filter(|it| of_items(it));
+            let items = || own().filter(|it| it.limits_item_times());
             let names: Option<_> = items().map(|it| it.name.clone()).collect();
             Some(Why::new(Selection {
                 durations,
@@ -41,14 +37,16 @@ impl Causes {
             durations: why(true),
             interrupts: any(|it| it.may_limit(Kind::Interrupt) && it.metric != Metric::Cpu)
                 .then(|| LongInterrupts::new(longest())),
-            usage: any(|it| it.metric == Metric::Cpu).then(Stats::default),
-            has_every_item: budgets.iter().any(|it| of_items(it) && it.name.is_none()),
+
+            has_every_item: budgets
+                .iter()
+                .any(|it| it.limits_item_times() && it.name.is_none()),
         }
     }
 
     pub fn observer(&mut self) -> impl Observer {
         let delays = (&mut self.latencies, &mut self.durations);
-        (delays, (&mut self.interrupts, &mut self.usage))
+        (delays, &mut self.interrupts)
     }
 
     /// Whether they add as much time as reading the trace again takes.
@@ -56,7 +54,6 @@ impl Causes {
         let running = [
             self.latencies.is_some(),
             self.durations.is_some(),
-            self.usage.is_some(),
             self.has_every_item,
         ];
         running.into_iter().filter(|&runs| runs).count() > 1

@@ -16,6 +16,8 @@ use wait4::Wait4;
 use captures::Workload;
 
 const WORKLOADS: [Workload; 2] = [Workload::Demo, Workload::Large];
+/// A limit that every capture exceeds.
+const BREACHED: &str = "--max-duration=1us";
 const MIB: f64 = (1 << 20) as f64;
 const MEMORY_TARGET_MIB: u32 = 64;
 const STARTUP_TARGET_MS: u32 = 200;
@@ -30,12 +32,13 @@ enum Target {
 }
 
 /// Each row's name and arguments. A last `-o` is given somewhere to write.
-const COMMANDS: [(&str, &str, Target); 10] = [
+const COMMANDS: [(&str, &str, Target); 11] = [
     ("stats", "stats", Target::Dummy(5.0)),
     ("who", "who", Target::Dummy(5.0)),
     ("why", "why", Target::Dummy(5.0)),
     ("lint", "lint", Target::Dummy(5.0)),
     ("check", "check --max-latency 10s", Target::Dummy(5.0)),
+    ("breach", "check --max-duration=1us", Target::Dummy(5.0)),
     ("text", "decode", Target::Text(8.0)),
     ("json", "decode --json", Target::Text(4.0)),
     ("csv", "export --format csv -o", Target::Text(4.0)),
@@ -88,8 +91,9 @@ impl Results {
             let used = child
                 .with_context(|| format!("cannot run {command:?}"))?
                 .wait4()?;
+            let is_breach = command.get_args().any(|word| word == BREACHED);
             ensure!(
-                used.status.success(),
+                used.status.code() == Some(is_breach.into()),
                 "{command:?} ended with {}",
                 used.status
             );
