@@ -99,6 +99,7 @@ impl Session {
                 timeline.check_rate(*time, observer);
             }
         }
+        observer.caught_up(self.model());
     }
 
     /// [`Self::feed`] for trace bytes that are not in a vector.
@@ -106,6 +107,7 @@ impl Session {
         self.framer.push(bytes, |skipped, stretch| {
             self.timeline.take(skipped, stretch, observer);
         });
+        observer.caught_up(self.model());
     }
 
     /// The input has ended: lists the unverified tail, and passes on what was held back.
@@ -123,6 +125,7 @@ impl Session {
         timeline.end_bytes(&rest, observer);
         timeline.catch_up(&self.framer, true, observer);
         timeline.release_logs(u64::MAX, observer);
+        observer.caught_up(self.model());
         self.refusal().map_or(Ok(()), Err)
     }
 

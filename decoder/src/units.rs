@@ -66,9 +66,21 @@ pub fn parse_ns(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("{text:?} is too long a time; the limit is 584 years"))
 }
 
+/// A count. It displays with commas between its thousands.
+pub(crate) struct Grouped(pub u64);
+
+impl fmt::Display for Grouped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            count @ ..1000 => count.fmt(f),
+            count => indicatif::HumanCount(count).fmt(f),
+        }
+    }
+}
+
 /// `count` with commas between its thousands.
 pub fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
+    Grouped(count).to_string()
 }
 
 /// `count` and a noun that takes an s in the plural, as `1,024 events`.

@@ -10,11 +10,13 @@ use rustc_hash::FxHashMap;
 
 use crate::histogram::Histogram;
 use crate::model::{
-    BitsSet, BitsTaken, Context, Model, Moment, ObjectIx, Observer, Per, Site, ThreadIx,
+    BitsSet, BitsTaken, Context, Model, Moment, ObjectIx, Observer, Per, Setter, Site, ThreadIx,
     bit_numbers,
 };
 pub use report::{BitReport, ConsumerReport, SetterReport};
 pub use state::{LastSetter, PendingBit, StateAt, ThreadBits};
+
+const BATCH: usize = 256;
 
 /// See the [module](self). It may start at any point of a trace.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +24,9 @@ pub struct Who {
     /// By bit number.
     threads: Per<ThreadIx, Vec<BitStats>>,
     window: Option<Window>,
+    /// Sets yet to be counted. With many setters each count misses the cache, and in a batch
+    /// those misses overlap.
+    batch: Vec<(BitsSet, Moment)>,
 }
 
 /// A part of a capture.
@@ -100,8 +105,8 @@ impl Who {
     /// Counts only what happens in `window`.
     pub fn within(window: Window) -> Self {
         Self {
-            threads: Per::default(),
             window: Some(window),
+            ..Self::default()
         }
     }
 
@@ -129,22 +134,32 @@ impl Who {
 impl Observer for Who {
     #[inline(always)]
     fn bits_set(&mut self, model: &Model, set: &BitsSet) {
-        if !self.watches(model) {
-            return;
+        if self.watches(model) {
+            self.batch.push((*set, model.moment()));
+            if self.batch.len() == BATCH {
+                self.caught_up(model);
+            }
         }
-        let source = Source {
-            context: set.setter.context,
-            via: set.setter.via,
-            site: set.setter.site,
-        };
-        for bit in bit_numbers(set.bits) {
-            let counts = self.at(set.thread, bit).setters.entry(source).or_default();
-            counts.count += 1;
-            counts.coalesced += u64::from(set.coalesced >> bit & 1);
-            counts.woke += u64::from(set.outcome == SetOutcome::Woke);
-            counts.dropped += u64::from(set.outcome == SetOutcome::Dropped);
-            counts.last = model.moment();
+    }
+
+    #[inline(never)]
+    fn caught_up(&mut self, _: &Model) {
+        let mut batch = std::mem::take(&mut self.batch);
+        for (set, moment) in batch.drain(..) {
+            let Setter {
+                context, via, site, ..
+            } = set.setter;
+            for bit in bit_numbers(set.bits) {
+                let setters = &mut self.at(set.thread, bit).setters;
+                let counts = setters.entry(Source { context, via, site }).or_default();
+                counts.count += 1;
+                counts.coalesced += u64::from(set.coalesced >> bit & 1);
+                counts.woke += u64::from(set.outcome == SetOutcome::Woke);
+                counts.dropped += u64::from(set.outcome == SetOutcome::Dropped);
+                counts.last = moment;
+            }
         }
+        self.batch = batch;
     }
 
     #[inline(always)]

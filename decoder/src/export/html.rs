@@ -279,10 +279,10 @@ fn protection(page: &mut String, report: &Report) -> fmt::Result {
             page,
             r#"<h2>{heading}</h2><section><table class="figures">"#
         )?;
-        for (index, row) in table.rows().enumerate() {
+        for (index, mut row) in table.rows().enumerate() {
             let tag = if index == 0 { "th" } else { "td" };
             write!(page, "\n<tr>")?;
-            (row.iter()).try_for_each(|cell| write!(page, "<{tag}>{}", Text(cell)))?;
+            row.try_for_each(|cell| write!(page, "<{tag}>{}", Text(cell)))?;
         }
         writeln!(page, "</table></section>")?;
     }

@@ -54,6 +54,8 @@ observer! {
     fn advance(ns: u64);
     /// Time or events are missing here: drop whatever was being measured. A notice tells why.
     fn cut();
+    /// The session is about to return to its caller: finish any work that has been put off.
+    fn caught_up();
     /// Something that is not an event of the firmware's.
     fn notice(notice: &Notice<'_>);
     /// Each verified event, after the facts that follow from it.

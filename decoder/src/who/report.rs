@@ -8,15 +8,15 @@ use std::fmt;
 use emb_trace_format::WaitMode;
 use serde::Serialize;
 
-use super::{BitStats, ConsumeCounts, LastSetter, SetCounts, Who};
+use super::{BitStats, ConsumeCounts, LastSetter, Source, Who};
 use crate::histogram::Summary;
 use crate::model::{Context, Known, Model, Moment, ThreadIx};
 use crate::table::{HEADING, TextTable};
-use crate::units::{Ns, counted, grouped};
+use crate::units::{Grouped, Ns, counted, grouped};
 
 /// It displays as a paragraph of `embtrace who`, with styles for `anstream`.
 #[derive(Clone, Debug, Serialize)]
-pub struct BitReport {
+pub struct BitReport<'a> {
     pub thread: String,
     pub bit: u32,
     pub name: Option<String>,
@@ -25,19 +25,19 @@ pub struct BitReport {
     pub sets: u64,
     pub coalesced: u64,
     pub waited_ns: Summary,
-    pub setters: Vec<SetterReport>,
+    pub setters: Vec<SetterReport<'a>>,
     pub consumers: Vec<ConsumerReport>,
     #[serde(skip)]
     has_partitions: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct SetterReport {
-    pub context: Known<String>,
+pub struct SetterReport<'a> {
+    pub context: Known<&'a str>,
     pub kind: Known<&'static str>,
-    pub partition: Known<String>,
+    pub partition: Known<&'a str>,
     pub site: Known<String>,
-    pub via: Option<String>,
+    pub via: Option<&'a str>,
     pub count: u64,
     pub coalesced: u64,
     pub woke: u64,
@@ -56,12 +56,12 @@ pub struct ConsumerReport {
 
 impl Who {
     /// Each bit that was set or consumed, or is pending. The most frequent setter comes first.
-    pub fn report(&self, model: &Model) -> Vec<BitReport> {
+    pub fn report<'a>(&self, model: &'a Model) -> Vec<BitReport<'a>> {
         self.reports(model).collect()
     }
 
     /// The same, made one at a time.
-    pub fn reports(&self, model: &Model) -> impl Iterator<Item = BitReport> {
+    pub fn reports<'a>(&self, model: &'a Model) -> impl Iterator<Item = BitReport<'a>> {
         let threads = model.threads().of_all_builds();
         let bits = threads.flat_map(|(thread, _)| (0..u32::BITS).map(move |bit| (thread, bit)));
         bits.filter_map(move |(thread, bit)| {
@@ -73,8 +73,8 @@ impl Who {
     }
 }
 
-impl BitReport {
-    fn new(model: &Model, thread: ThreadIx, bit: u32, stats: &BitStats) -> Self {
+impl<'a> BitReport<'a> {
+    fn new(model: &'a Model, thread: ThreadIx, bit: u32, stats: &BitStats) -> Self {
         let bits = &model[thread].bits;
         let setters = setters(model, stats);
         Self {
@@ -96,28 +96,32 @@ impl BitReport {
 }
 
 /// Two calls on one line have different ids, and are one setter to the reader.
-fn setters(model: &Model, stats: &BitStats) -> Vec<SetterReport> {
+fn setters<'a>(model: &'a Model, stats: &BitStats) -> Vec<SetterReport<'a>> {
     let mut lines = BTreeMap::new();
     for source in stats.setters.keys() {
         (lines.entry(source.site)).or_insert_with(|| model.site_label(source.site));
     }
-    let mut merged = BTreeMap::<_, SetCounts>::new();
-    for (source, counts) in &stats.setters {
-        let key = (source.context, source.via, &lines[&source.site]);
-        let sum = merged.entry(key).or_default();
-        sum.count += counts.count;
-        sum.coalesced += counts.coalesced;
-        sum.woke += counts.woke;
-        sum.dropped += counts.dropped;
-        sum.last = sum.last.max(counts.last);
-    }
+    let key = |source: &Source| (source.context, source.via, &lines[&source.site]);
+    let sources = stats.setters.iter();
+    let mut merged: Vec<_> = sources.map(|(it, &counts)| (key(it), counts)).collect();
+    merged.sort_unstable_by_key(|&(key, _)| key);
+    merged.dedup_by(|(key, counts), (kept, sum)| {
+        if key == kept {
+            sum.count += counts.count;
+            sum.coalesced += counts.coalesced;
+            sum.woke += counts.woke;
+            sum.dropped += counts.dropped;
+            sum.last = sum.last.max(counts.last);
+        }
+        key == kept
+    });
     let mut setters: Vec<_> = (merged.into_iter())
         .map(|((context, via, site), counts)| SetterReport {
-            context: model.name(context).map(String::from),
+            context: model.name(context),
             kind: context.kind(),
-            partition: model.partition_name(context).map(String::from),
+            partition: model.partition_name(context),
             site: site.clone(),
-            via: via.map(|object| model[object].name.clone()),
+            via: via.map(|object| &*model[object].name),
             count: counts.count,
             coalesced: counts.coalesced,
             woke: counts.woke,
@@ -149,7 +153,7 @@ fn consumers(model: &Model, stats: &BitStats) -> Vec<ConsumerReport> {
     consumers
 }
 
-impl fmt::Display for BitReport {
+impl fmt::Display for BitReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.name.as_ref().map(|name| format!(" {name}"));
         let (thread, bit, name) = (&self.thread, self.bit, name.unwrap_or_default());
@@ -166,7 +170,6 @@ impl fmt::Display for BitReport {
             writeln!(f, "  still pending, last set by {setter}")?;
         }
 
-        let or_unknown = |text: Known<&str>| text.unwrap_or("?").to_owned();
         let mut table = TextTable::new(&[
             "  Set by",
             "kind",
@@ -177,30 +180,35 @@ impl fmt::Display for BitReport {
             ">woke",
         ]);
         for setter in &self.setters {
-            let kind = or_unknown(setter.kind);
-            table.row([
-                format!("  {}", or_unknown(setter.context.as_deref())),
-                match self.has_partitions && setter.kind != Context::Kernel.kind() {
-                    true => format!("{kind} in {}", or_unknown(setter.partition.as_deref())),
-                    false => kind,
-                },
-                setter.via.clone().unwrap_or_else(|| "-".into()),
-                or_unknown(setter.site.as_deref()),
-                grouped(setter.count),
-                grouped(setter.coalesced),
-                grouped(setter.woke),
-            ]);
+            let is_placed = self.has_partitions && setter.kind != Context::Kernel.kind();
+            let place = [" in ", or_unknown(setter.partition)];
+            let place = if is_placed { place } else { [""; 2] };
+            let counts = [setter.count, setter.coalesced, setter.woke].map(Grouped);
+            let cells: [&dyn fmt::Display; 7] = [
+                &format_args!("  {}", or_unknown(setter.context)),
+                &format_args!("{}{}{}", or_unknown(setter.kind), place[0], place[1]),
+                &setter.via.unwrap_or("-"),
+                &or_unknown(setter.site.as_deref()),
+                &counts[0],
+                &counts[1],
+                &counts[2],
+            ];
+            table.row(cells);
         }
         write!(f, "{table}")?;
         let mut table = TextTable::new(&["  Consumed by", "at", ">count", ">after blocking"]);
         for consumer in &self.consumers {
             table.row([
                 format!("  {} {}", consumer.by, consumer.mode.unwrap_or_default()),
-                or_unknown(consumer.site.as_deref()),
+                or_unknown(consumer.site.as_deref()).into(),
                 grouped(consumer.count),
                 grouped(consumer.blocked),
             ]);
         }
         write!(f, "{table}")
     }
+}
+
+fn or_unknown(text: Known<&str>) -> &str {
+    text.unwrap_or("?")
 }

@@ -15,7 +15,23 @@ pub const CANNOT_WRITE: &str = "cannot write to standard output";
 
 /// Prints a command's answer.
 pub fn text(text: impl Display) -> Result<()> {
-    (anstream::stdout().write_all(text.to_string().as_bytes())).context(CANNOT_WRITE)
+    let (text, mut stdout) = (text.to_string(), anstream::stdout());
+    let mut rest = text.as_str();
+    // Dropping styles is slow, and few lines of a long answer have any.
+    while let Some(start) = rest.find('\x1b') {
+        let end = rest[start..]
+            .find('\n')
+            .map_or(rest.len(), |end| start + end);
+        let (plain, styled) = rest.as_bytes()[..end].split_at(start);
+        (io::stdout()
+            .write_all(plain)
+            .and_then(|()| stdout.write_all(styled)))
+        .context(CANNOT_WRITE)?;
+        rest = &rest[end..];
+    }
+    io::stdout()
+        .write_all(rest.as_bytes())
+        .context(CANNOT_WRITE)
 }
 
 /// Prints a command's answer as JSON.

@@ -76,7 +76,7 @@ impl Arguments {
     }
 
     fn print_setters(&self, who: &Who, model: &Model) -> Result<()> {
-        let wanted = |b: &BitReport| {
+        let wanted = |b: &BitReport<'_>| {
             self.wants_thread(&b.thread) && self.wants_bit(b.bit, b.name.as_deref())
         };
         let mut bits = who.reports(model).filter(wanted);
