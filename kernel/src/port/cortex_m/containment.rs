@@ -1,10 +1,11 @@
 //! Turns a fault of the core in a partition's code into that partition's fault.
 //!
-//! Every fault is left to escalate to HardFault, a breakpoint instruction included, so there is one
-//! way in and nothing runs before it. The handler only notes the cause and returns into the kernel,
-//! as SVC does. The partition is stopped from there, in thread mode and under the usual lock.
+//! MemManage, BusFault and UsageFault are enabled, because debuggers halt at a HardFault, but they
+//! share its handler: a breakpoint instruction still arrives there. They are as urgent as any
+//! interrupt and win a tie, so nothing runs before them. The handler only notes the cause and returns
+//! into the kernel, as SVC does. The partition is stopped from there, under the usual lock.
 
-use core::arch::{asm, naked_asm};
+use core::arch::{asm, global_asm, naked_asm};
 use core::cell::Cell;
 use core::ptr;
 
@@ -17,6 +18,7 @@ use crate::lock::{in_fault, locked};
 use crate::partition::{self, Report};
 use crate::trace::Site;
 
+const FAULT_PRIORITIES: *mut u32 = 0xe000_ed18_usize as _;
 const HANDLER_STATE: *mut u32 = 0xe000_ed24_usize as _;
 const FAULT_STATUS: *mut u32 = 0xe000_ed28_usize as _;
 const HARD_FAULT_STATUS: *mut u32 = 0xe000_ed2c_usize as _;
@@ -25,8 +27,9 @@ const BUS_ADDRESS: *const u32 = 0xe000_ed38_usize as _;
 const FLOAT_CONTROL: *mut u32 = 0xe000_ef34_usize as _;
 
 /// In SHCSR.
-const SVC_PENDING: u32 = 1 << 15;
-const SEPARATE_HANDLERS: u32 = 0b1111 << 16;
+const FAULTS_AND_SVC_PENDING: u32 = 0b1111 << 12 | 0b11 << 20;
+const SEPARATE_HANDLERS: u32 = 0b111 << 16;
+const SECURE_FAULT_HANDLER: u32 = 1 << 19;
 /// In FPCCR.
 const LAZY_STACKING: u32 = 1 << 30;
 const CLEAR_ON_RETURN: u32 = 1 << 28;
@@ -46,6 +49,19 @@ unsafe extern "C" {
     static emb_needs_fault_handlers__add_emb_fault_handlers_to_your_firmware: u8;
 }
 
+global_asm!(
+    ".section .text.MemoryManagement, \"ax\", %progbits",
+    ".irp fault, MemoryManagement, BusFault, UsageFault",
+    ".global \\fault",
+    ".type \\fault, %function",
+    ".thumb_func",
+    "\\fault:",
+    ".endr",
+    "ldr r0, =HardFault",
+    "bx r0",
+    ".ltorg",
+);
+
 /// Turns protection on, for partitions that have at most `windows` each.
 pub(crate) fn start_protection(windows: usize) {
     core::hint::black_box(
@@ -53,7 +69,10 @@ pub(crate) fn start_protection(windows: usize) {
     );
     // SAFETY: interrupts are masked. A lazy save could fault in the kernel, on a partition's stack.
     unsafe {
-        HANDLER_STATE.write_volatile(HANDLER_STATE.read_volatile() & !SEPARATE_HANDLERS);
+        FAULT_PRIORITIES.write_volatile(0);
+        HANDLER_STATE.write_volatile(
+            HANDLER_STATE.read_volatile() & !SECURE_FAULT_HANDLER | SEPARATE_HANDLERS,
+        );
         FLOAT_CONTROL
             .write_volatile(FLOAT_CONTROL.read_volatile() & !LAZY_STACKING | CLEAR_ON_RETURN);
     }
@@ -138,9 +157,9 @@ struct Cause {
 
 /// Makes the faulting thread go on in [`faulted`], and returns the EXC_RETURN for that.
 extern "C" fn contain() -> u32 {
-    // SAFETY: the registers exist. An SVC whose frame could not be pushed is still pending.
+    // SAFETY: the registers exist. If a frame could not be pushed, what caused that is still pending.
     let (memory_address, bus_address) = unsafe {
-        HANDLER_STATE.write_volatile(HANDLER_STATE.read_volatile() & !SVC_PENDING);
+        HANDLER_STATE.write_volatile(HANDLER_STATE.read_volatile() & !FAULTS_AND_SVC_PENDING);
         (MEMORY_ADDRESS.read_volatile(), BUS_ADDRESS.read_volatile())
     };
     let (status, frame) = (take_status(), cortex_m::register::psp::read());

@@ -13,6 +13,7 @@ trials![
     wild_jumps,
     a_wild_stack_pointer_at_a_system_call,
     a_wild_stack_pointer_at_an_interrupt,
+    a_wild_stack_pointer_at_a_fault,
     a_forged_frame,
     privilege_cannot_be_taken,
     masking_does_not_hold_off_the_others,
@@ -84,6 +85,21 @@ fn a_wild_stack_pointer_at_an_interrupt(cx: &Context) {
         spin_with(above(&outside::WORD))
     });
     ROGUE.faults(cx, FaultKind::MemoryAccess, |_| spin_with(0xffff_fff8));
+}
+
+/// The core raises two faults at once, and the second must not be taken for the kernel's.
+fn a_wild_stack_pointer_at_a_fault(cx: &Context) {
+    macro_rules! with_no_stack {
+        ($instruction:literal) => {
+            // SAFETY: the instruction faults, and so does storing the frame.
+            |_| unsafe {
+                asm!("mov sp, r0", $instruction, in("r0") above(&peer::WORD), options(noreturn))
+            }
+        };
+    }
+    ROGUE.faults(cx, FaultKind::MemoryAccess, with_no_stack!("udf #0"));
+    ROGUE.faults(cx, FaultKind::MemoryAccess, with_no_stack!("bkpt #0"));
+    ROGUE.faults(cx, FaultKind::MemoryAccess, with_no_stack!("ldr r0, [r0]"));
 }
 
 /// One thread rewrites the frame through which another will resume.
