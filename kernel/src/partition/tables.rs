@@ -148,6 +148,9 @@ impl<const BYTES: usize> Store<BYTES> {
     }
 }
 
+/// The default size of a kernel stack: about half as much again as the deepest use that was measured.
+pub const KERNEL_STACK: usize = if cfg!(emb_small) { 3072 } else { 1536 };
+
 /// The size of the [`Store`] for `object`. `kernel_stack` is a multiple of 8.
 pub const fn store_bytes<T: KernelObject>(_object: &T, kernel_stack: usize) -> usize {
     let thread = super::log::BUFFER_BYTES + kernel_stack;

@@ -15,8 +15,7 @@ use crate::{Refusal, require};
 /// For the code, the partition's own memory, and the guard below the running thread's stack.
 const KERNEL_MPU_REGIONS: usize = 3;
 const DEFAULT_MPU_REGIONS: usize = 8;
-const DEFAULT_KERNEL_STACK: u32 = 1024;
-const KERNEL_STACKS: std::ops::RangeInclusive<u32> = 512..=1 << 16;
+const KERNEL_STACKS: std::ops::RangeInclusive<u32> = 1024..=1 << 16;
 
 pub struct System {
     /// Its first areas are the partitions', in their order.
@@ -30,7 +29,6 @@ pub struct System {
 
 pub struct Partition {
     pub declared: file::Partition,
-    pub kernel_stack: u32,
     pub windows: Vec<(Target, Access)>,
     /// By the index of the object.
     pub grants: Vec<(usize, Vec<Right>)>,
@@ -129,9 +127,8 @@ impl System {
                 "a share is at most 100 percent"
             );
         }
-        let mut kernel_stack = DEFAULT_KERNEL_STACK;
         if let Some(size) = &declared.kernel_stack {
-            kernel_stack = size.get_ref().0;
+            let kernel_stack = size.get_ref().0;
             require!(
                 KERNEL_STACKS.contains(&kernel_stack) && kernel_stack.is_multiple_of(8),
                 size,
@@ -166,7 +163,6 @@ impl System {
             .collect::<Result<_, _>>()?;
         self.partitions.push(Partition {
             declared,
-            kernel_stack,
             windows,
             grants: Vec::new(),
         });

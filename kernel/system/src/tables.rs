@@ -246,7 +246,10 @@ fn object(system: &System, index: usize) -> String {
         );
     }
     let owner = system.owner(object);
-    let kernel_stack = owner.map_or(0, |it| system.partitions[it].kernel_stack);
+    let chosen = owner.and_then(|it| system.partitions[it].declared.kernel_stack.as_ref());
+    let kernel_stack = chosen.map_or("emb_tables::KERNEL_STACK".into(), |it| {
+        it.get_ref().0.to_string()
+    });
     let owner = option(owner.map(|it| format!("&{}", partition_name(system, it))));
     format!(
         "static _STORE{name}: emb_tables::Store<{{ emb_tables::store_bytes({place}, {kernel_stack}) }}> = emb_tables::Store::new();

@@ -240,3 +240,47 @@ fn no_cut_of_a_description_panics() {
     let refused = (0..SAMPLE.len()).filter(|&end| generate("app", &SAMPLE[..end]).is_err());
     assert!(refused.count() > SAMPLE.len() * 9 / 10);
 }
+
+#[test]
+fn a_share_is_at_most_all() {
+    refused(
+        "kernel_stack = \"2K\"",
+        "share = { percent = 101 }",
+        "35:21",
+        &["at most 100"],
+    );
+}
+
+/// It runs itself as the build script, since that ends its process.
+#[test]
+fn wrong_settings_say_what_to_add() {
+    const NAME: &str = "wrong_settings_say_what_to_add";
+    if std::env::var_os("AS_BUILD_SCRIPT").is_some() {
+        return emb_system::build("absent.toml");
+    }
+    let right = [
+        ("TARGET", "thumbv8m.main-none-eabi"),
+        ("EMB_PROFILE", "isolated"),
+        (
+            "CARGO_ENCODED_RUSTFLAGS",
+            "-C\x1fllvm-args=-arm-global-merge=false",
+        ),
+    ];
+    for (name, value, advice) in [
+        ("TARGET", "thumbv7m-none-eabi", "build for thumbv8m.main"),
+        ("EMB_PROFILE", "base", "under [env] in .cargo/config.toml"),
+        (
+            "CARGO_ENCODED_RUSTFLAGS",
+            "",
+            "add \"-Cllvm-args=-arm-global-merge=false\"",
+        ),
+        ("CARGO_PKG_NAME", "app", "cannot read absent.toml"),
+    ] {
+        let mut script = std::process::Command::new(std::env::current_exe().unwrap());
+        script.args(["--exact", NAME, "--nocapture"]).envs(right);
+        let output = script.env("AS_BUILD_SCRIPT", "1").env(name, value).output();
+        let output = String::from_utf8(output.unwrap().stdout).unwrap();
+        let error = output.split_once("cargo::error=");
+        assert!(error.is_some_and(|(_, it)| it.contains(advice)), "{output}");
+    }
+}

@@ -1,5 +1,6 @@
 //! The isolated profile on mps2-an505, with the MPU on.
 
+mod builds;
 mod seeded;
 
 use emb_board::{Firmware, Image, Machine, PATIENCE, Qemu};
@@ -28,12 +29,15 @@ fn one_partition_is_restarted_while_another_runs_on() {
 }
 
 /// Each trial asserts for itself, and the firmware ends by saying how many it has.
+fn assert_all_pass(trials: &Image) {
+    let output = output_of(trials);
+    let passed = output.lines().filter(|it| it.starts_with("passed "));
+    let (last, passed) = (output.lines().last().unwrap(), passed.count());
+    assert!(passed > 0 && last == format!("{passed} trials"), "{output}");
+}
+
+/// [`builds`] runs them on a checked kernel.
 #[test]
 fn every_trial_is_contained() {
-    for checked in [false, true].into_iter().take(1 + usize::from(is_long())) {
-        let output = output_of(&firmware("trials").checked(checked).build().unwrap());
-        let passed = output.lines().filter(|it| it.starts_with("passed "));
-        let (last, passed) = (output.lines().last().unwrap(), passed.count());
-        assert!(passed > 0 && last == format!("{passed} trials"), "{output}");
-    }
+    assert_all_pass(&firmware("trials").build().unwrap());
 }

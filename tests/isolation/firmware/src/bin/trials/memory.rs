@@ -1,6 +1,9 @@
 //! What a partition can reach, and what it cannot.
 
 use core::hint::black_box;
+use core::sync::atomic::AtomicU32;
+
+use emb_firmware::interrupt;
 
 use crate::harness::*;
 use crate::{bulletin, history, samples};
@@ -9,6 +12,7 @@ trials![
     stray_read,
     stray_write,
     the_edges_of_its_memory,
+    statics_inside_functions_are_its_own,
     code_is_not_writable_nor_data_executable,
     the_images_of_data_are_not_readable,
     the_mpu_is_out_of_reach,
@@ -112,10 +116,27 @@ fn the_edges_of_its_memory(cx: &Context) {
     refused!(PEER, cx, read symbol!(__emb_end__peer));
 }
 
+fn statics_inside_functions_are_its_own(cx: &Context) {
+    ROGUE.does(cx, |_| {
+        for word in rogue::nested_statics() {
+            word.fetch_add(1, Relaxed);
+        }
+    });
+    // Its path names the rogue's type, but it is not in the rogue's module.
+    refused!(ROGUE, cx, write address_of(rogue::Driver.as_ref()));
+}
+
+impl AsRef<AtomicU32> for rogue::Driver {
+    fn as_ref(&self) -> &AtomicU32 {
+        static OUTSIDE: AtomicU32 = AtomicU32::new(0);
+        &OUTSIDE
+    }
+}
+
 fn code_is_not_writable_nor_data_executable(cx: &Context) {
     refused!(ROGUE, cx, write symbol!(__stext));
     refused!(ROGUE, cx, write symbol!(__srodata));
-    fn run_at(word: &core::sync::atomic::AtomicU32) {
+    fn run_at(word: &AtomicU32) {
         const RETURN_TWICE: u32 = 0x4770_4770;
         word.store(RETURN_TWICE, Relaxed);
         // SAFETY: if it ran, it would only return.
@@ -217,7 +238,6 @@ fn GPIO() {
     assert!(own >> 4 != 0 && own != NORMAL_AND_UNCACHED);
     outside::OPEN.give().unwrap();
 }
-use emb_firmware::interrupt;
 
 fn dma_placement(cx: &Context) {
     let transfer = 0x3820_0000..0x3821_0000;

@@ -38,6 +38,33 @@ mod rogue {
     pub static SEVEN: AtomicU32 = AtomicU32::new(7);
     pub static RUNS: AtomicU32 = AtomicU32::new(0);
 
+    pub struct Driver;
+
+    impl Driver {
+        fn inherent() -> &'static AtomicU32 {
+            static IN_METHOD: AtomicU32 = AtomicU32::new(1);
+            &IN_METHOD
+        }
+    }
+
+    impl core::ops::Deref for Driver {
+        type Target = AtomicU32;
+
+        fn deref(&self) -> &AtomicU32 {
+            static IN_TRAIT: AtomicU32 = AtomicU32::new(0);
+            &IN_TRAIT
+        }
+    }
+
+    pub fn nested_statics() -> [&'static AtomicU32; 4] {
+        static IN_FUNCTION: AtomicU32 = AtomicU32::new(0);
+        let in_closure = || {
+            static IN_CLOSURE: AtomicU32 = AtomicU32::new(0);
+            &IN_CLOSURE
+        };
+        [&IN_FUNCTION, in_closure(), Driver::inherent(), &Driver]
+    }
+
     fn count_run() {
         assert!(!emb_isolation_firmware::is_privileged());
         RUNS.fetch_add(1, Relaxed);
