@@ -447,7 +447,10 @@ fn raw_memory_is_never_taken_for_console_output() {
 fn load_programs_a_blank_chip_through_a_probe_and_keeps_the_rest_of_its_flash() {
     const SETTINGS: u32 = 0x3_fc00;
     const NVMC_CONFIG: u32 = 0x4001_e504;
-    let image = stalled().machine(Machine::Microbit);
+    let image = stalled()
+        .machine(Machine::Microbit)
+        .profile(emb_board::Profile::Tiny)
+        .checked(true);
     let blank = emb_board::Qemu::blank(Machine::Microbit).timing(emb_board::Timing::Free);
     let rig = Rig {
         elf: Elf::open(&image.build().unwrap().elf).unwrap(),

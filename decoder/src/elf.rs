@@ -382,6 +382,11 @@ impl Symbols for Elf {
         self.location(Some(id).filter(|&id| id != 0)?)
     }
 
+    fn label_site(&self, id: u32) -> Option<SourceLine> {
+        let label = self.dwarf().static_at(self.layout().site_address(id))?;
+        label.line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line)
+    }
+
     fn label_text(&self, id: u32) -> Option<String> {
         self.label_at(id)
     }

@@ -1,8 +1,9 @@
 //! What things are called in answers, and how a typed name is matched.
 
-use emb_trace_format::WaitReason;
+use emb_trace_format::{LabelId, WaitReason};
 
 use crate::model::{Model, ObjectIx, ThreadIx};
+use crate::symbols::printable;
 
 /// Whether `typed` is `name` or the end of its path, in either case: `rx_work` is `uart::DRIVER.rx_work`.
 pub fn is_named(name: &str, typed: &str) -> bool {
@@ -15,6 +16,16 @@ pub fn is_named(name: &str, typed: &str) -> bool {
 /// The name of a bit, or else its number.
 pub(crate) fn bit(model: &Model, thread: ThreadIx, bit: u32) -> String {
     (model.bit_name(thread, bit)).unwrap_or_else(|| format!("bit{bit}"))
+}
+
+/// A span, as in `the span "filter"`, and its line.
+pub(crate) fn span(model: &Model, build_id: u32, label: LabelId) -> (String, Option<String>) {
+    let symbols = model.symbols_of(build_id);
+    let text = (symbols.label_text(label.0)).unwrap_or_else(|| format!("label#{:#x}", label.0));
+    let line = symbols
+        .label_site(label.0)
+        .map(|line| printable(&line.to_string()).into_owned());
+    (format!("the span \"{}\"", printable(&text)), line)
 }
 
 /// What a blocked thread is doing, as in `waiting for FRAMES`.

@@ -6,7 +6,7 @@ mod protection;
 mod report;
 mod text;
 
-use emb_trace_format::{CancelFound, Classes, SubmitResult, WakeResult};
+use emb_trace_format::{CancelFound, Classes, SubmitResult, WaitReason, WakeResult};
 
 use crate::histogram::Histogram;
 use crate::model::{
@@ -117,10 +117,12 @@ pub struct InterruptStats {
 /// Something that threads wait on.
 #[derive(Clone, Debug, Default)]
 pub struct ObjectStats {
-    /// Gives, sends, writes, frees and unlocks that found no waiter.
+    /// Gives, sends, writes, frees and unlocks, but for those in `handed`.
     pub puts: u64,
     /// Takes, receives, reads, allocations and locks that did not block.
     pub gets: u64,
+    /// Waits that ended with a unit, message, block or mutex in hand.
+    pub handed: u64,
     /// Operations that gave up without blocking.
     pub misses: u64,
     /// Operations that blocked. For a mutex, this is contention.
@@ -254,10 +256,16 @@ impl Observer for Stats {
         if let Some(Wait {
             object: Some(object),
             since,
+            reason,
             ..
         }) = woke.wait
         {
             let object = self.objects.at(object);
+            // What goes straight to a waiter is only a wake.
+            if woke.result == WakeResult::Satisfied {
+                object.handed += u64::from(matches!(reason, WaitReason::Take | WaitReason::Lock));
+                object.puts += u64::from(reason == WaitReason::Room);
+            }
             object.timeouts += u64::from(woke.result == WakeResult::Timeout);
             if let Some(blocked) = since.and_then(|since| model.since(since)) {
                 object.blocked.record(blocked, model);

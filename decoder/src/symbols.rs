@@ -160,6 +160,11 @@ pub trait Symbols: Send + Sync {
         None
     }
 
+    /// The line of the application's span or value with this label id.
+    fn label_site(&self, _id: u32) -> Option<SourceLine> {
+        None
+    }
+
     /// The name of the application's span or value with this label id.
     fn label_text(&self, _id: u32) -> Option<String> {
         None
@@ -275,6 +280,9 @@ pub struct SymbolTable {
     pub sites: BTreeMap<u32, SourceLine>,
     /// By label id.
     pub labels: BTreeMap<u32, String>,
+    /// By label id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub label_sites: BTreeMap<u32, SourceLine>,
     /// By the thread's object id, then by bit index.
     pub bits: BTreeMap<u32, BTreeMap<u8, String>>,
 }
@@ -291,6 +299,7 @@ impl SymbolTable {
         self.variables.extend(more.variables);
         self.sites.extend(more.sites);
         self.labels.extend(more.labels);
+        self.label_sites.extend(more.label_sites);
         self.bits.extend(more.bits);
     }
 }
@@ -326,6 +335,10 @@ impl Symbols for SymbolTable {
 
     fn site(&self, id: u32) -> Option<SourceLine> {
         self.sites.get(&id).cloned()
+    }
+
+    fn label_site(&self, id: u32) -> Option<SourceLine> {
+        self.label_sites.get(&id).cloned()
     }
 
     fn label_text(&self, id: u32) -> Option<String> {

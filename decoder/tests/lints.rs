@@ -560,7 +560,7 @@ fn timer_drift_but_not_a_deadline_that_moves_by_the_period() {
     assert!(
         finding
             .message
-            .ends_with("for 10.0 ms on every run, but runs every 10.5 ms"),
+            .ends_with("for 10.0 ms on every run, but runs every 10.5 ms on average"),
         "{finding}"
     );
 }

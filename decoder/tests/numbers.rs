@@ -102,3 +102,51 @@ fn times_are_read_as_typed_and_shown_with_three_digits() {
         ]
     );
 }
+
+#[test]
+fn what_goes_straight_to_a_waiter_is_counted() {
+    use emb::prelude::*;
+    static UNITS: Semaphore = Semaphore::new(0);
+    static MAIL: MessageQueue<u8, 1> = MessageQueue::new();
+    static BYTES: Pipe<1> = Pipe::new();
+    static SHARED: Mutex<()> = Mutex::new(());
+    static THREADS: [Thread; 2] = [const { Thread::new(Priority::new(2)) }; 2];
+    static STACKS: [Stack<1024>; 2] = [const { Stack::new() }; 2];
+    // It waits for each object to have something, and then for room in two.
+    let waiter = |cx: &Context| {
+        UNITS.take(cx, Forever).unwrap();
+        MAIL.receive(cx, Forever).unwrap();
+        BYTES.read(cx, &mut [0], Forever).unwrap();
+        drop(SHARED.lock(cx, Forever).unwrap());
+        (0..2).for_each(|_| MAIL.send(cx, 0, Forever).unwrap());
+        (0..2).for_each(|_| _ = BYTES.write(cx, &[0], Forever).unwrap());
+    };
+    let helper = |cx: &Context| {
+        let guard = SHARED.lock(cx, Forever).unwrap();
+        let later = || cx.sleep(1.millis()).unwrap();
+        UNITS.give().unwrap();
+        later();
+        MAIL.try_send(0).unwrap();
+        later();
+        BYTES.try_write(&[0]).unwrap();
+        later();
+        drop(guard);
+        later();
+        MAIL.try_receive().unwrap();
+        later();
+        BYTES.try_read(&mut [0]).unwrap();
+    };
+    let sim = emb::sim::Sim::new();
+    emb::names!(sim, UNITS, MAIL, BYTES, SHARED);
+    THREADS[0].start(&STACKS[0], waiter).unwrap();
+    THREADS[1].start(&STACKS[1], helper).unwrap();
+    let mut stats = emb_decoder::stats::Stats::default();
+    let session = crate::simulated::Recording::of(sim, 20).show(&mut stats);
+    let report = stats.report(session.model());
+    let mut counts: Vec<_> = (report.objects.iter())
+        .map(|it| format!("{} {} {}", it.name, it.puts.unwrap(), it.gets.unwrap()))
+        .collect();
+    counts.sort();
+    let expected = ["BYTES 3 2", "MAIL 3 2", "SHARED 2 2", "UNITS 1 1"];
+    assert_eq!(counts, expected.map(|counts| format!("numbers::{counts}")));
+}

@@ -1,7 +1,7 @@
 //! Puts the program together, and takes it apart in the right order.
 
 use std::io::{self, IsTerminal, Write};
-use std::net::SocketAddr;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -54,15 +54,13 @@ fn run(mut options: Options) -> Result<ExitCode> {
     // As the runner of `cargo run` or `cargo test` in CI, there is no terminal.
     let is_runner = options.link.flash || options.link.qemu.is_some();
     options.log |= is_runner && !options.headless && !io::stdout().is_terminal();
-    // QEMU has a GDB server of its own, and no debug registers for ours to use.
-    let qemu_gdb_port = options.gdb_port.take_if(|_| options.link.qemu.is_some());
-    if let Some(port) = qemu_gdb_port {
-        ensure!(
-            port != 0,
-            "QEMU cannot choose a port; pass one, such as --gdb-port 3333"
-        );
-        let server = ["-gdb".into(), format!("tcp:{LOOPBACK}:{port}").into()];
-        options.link.qemu_options.extend(server);
+    // QEMU has no debug registers for our GDB server to use, so that goes in front of its own.
+    let mut qemu_stub = None;
+    if options.gdb_port.is_some() && options.link.qemu.is_some() {
+        let free = TcpListener::bind((LOOPBACK, 0))?.local_addr()?;
+        (options.link.qemu_options)
+            .extend(["-gdb".into(), format!("tcp:{free},nodelay=on").into()]);
+        qemu_stub = Some(free);
     }
     let has_ui = !options.headless && !options.log;
     let budgets = options.budgets.load()?;
@@ -91,16 +89,16 @@ fn run(mut options: Options) -> Result<ExitCode> {
     let trigger = Trigger::new(options.trigger.then(|| options.save_dir.clone()), budgets);
     let mut pump = Pump::new(source, trigger, &state);
     pump.duration = options.duration;
-    let invite = |address: SocketAddr| {
-        let invitation = format!("GDB can attach with: target extended-remote {address}");
-        state.lock().tell(invitation);
-    };
-    if let Some(port) = qemu_gdb_port {
-        invite((LOOPBACK, port).into());
-    }
     if let (Some(port), Some(elf), Some(remote)) = (options.gdb_port, &elf, pump.remote()) {
-        let server = Background::start((LOOPBACK, port).into(), elf.clone(), remote)?;
-        invite(server.address());
+        let address = (LOOPBACK, port).into();
+        let server = match qemu_stub {
+            Some(stub) => Background::in_front_of(address, elf.clone(), stub),
+            None => Background::start(address, elf.clone(), remote),
+        }?;
+        state.lock().tell(format!(
+            "GDB can attach with: target extended-remote {}",
+            server.address()
+        ));
         pump.gdb = Some(server);
     }
     if let Some(path) = &options.record {

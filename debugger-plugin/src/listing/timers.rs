@@ -63,7 +63,10 @@ pub fn list(look: &mut Inspection<'_>) -> Timers {
             queue: None,
             handler: None,
             source: None,
-            action: format!("ends its {} wait", wait.reason.name()),
+            action: format!(
+                "wakes it; it waits {}",
+                look.describe_wait(thread.id, &wait)
+            ),
         })
     }));
     timers.sort_by_key(|timer| timer.due_in_ns);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use emb_decoder::elf::Elf;
 use emb_link::Target;
 
@@ -17,7 +17,7 @@ use super::Server;
 pub struct Background {
     address: SocketAddr,
     stop: Arc<AtomicBool>,
-    failures: Receiver<anyhow::Error>,
+    failures: Receiver<Error>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -28,6 +28,25 @@ impl Background {
         elf: Elf,
         mut target: impl Target + Send + 'static,
     ) -> Result<Self> {
+        Self::spawn(address, elf, move |server, stop, report| {
+            server.serve_target(&mut target, stop, report)
+        })
+    }
+
+    /// Serves on `address`, in front of the GDB server at `upstream`.
+    pub fn in_front_of(address: SocketAddr, elf: Elf, upstream: SocketAddr) -> Result<Self> {
+        Self::spawn(address, elf, move |server, stop, report| {
+            server.serve_in_front_of(&upstream.to_string(), stop, report)
+        })
+    }
+
+    fn spawn(
+        address: SocketAddr,
+        elf: Elf,
+        serve: impl FnOnce(&Server, &dyn Fn() -> bool, &mut dyn FnMut(Error)) -> Result<()>
+        + Send
+        + 'static,
+    ) -> Result<Self> {
         /// Failures that nobody collects are dropped past this many.
         const KEPT: usize = 16;
         let server = Server::bind(address, elf)?;
@@ -36,11 +55,7 @@ impl Background {
         let stopped = Arc::clone(&stop);
         let thread = std::thread::spawn(move || {
             let mut report = |failure| drop(sender.try_send(failure));
-            let ended = server.serve_target(
-                &mut target,
-                &|| stopped.load(Ordering::Relaxed),
-                &mut report,
-            );
+            let ended = serve(&server, &|| stopped.load(Ordering::Relaxed), &mut report);
             ended.unwrap_or_else(report);
         });
         Ok(Self {
@@ -57,7 +72,7 @@ impl Background {
     }
 
     /// Why a session failed, once for each that did.
-    pub fn next_failure(&self) -> Option<anyhow::Error> {
+    pub fn next_failure(&self) -> Option<Error> {
         self.failures.try_recv().ok()
     }
 }

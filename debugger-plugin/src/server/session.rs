@@ -121,6 +121,8 @@ impl<'a> Session<'a> {
             }
             // Unless it is told this, LLDB takes the firmware as not loaded and sets no breakpoint.
             ("qOffsets", _) => b"Text=0;Data=0;Bss=0".into(),
+            // `embdbg` leaves QEMU halted unless it announced the halt, and that went to us.
+            ("qqemu.sstepbits", _) if self.core.was_halted_by_us() => Vec::new(),
             ("qsThreadInfo", _) => b"l".into(),
             ("qC", _) => format!("QC{:x}", self.threads()[0].id).into(),
             ("qThreadExtraInfo", _) => match self.thread(thread_id(arguments)) {

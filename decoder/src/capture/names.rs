@@ -105,7 +105,10 @@ impl Names {
                 Need::Name => (table.objects).extend(symbols.object(id).map(|name| (id, name))),
                 Need::Handler => (table.handlers).extend(symbols.handler(id).map(|f| (id, f))),
                 Need::Site => (table.sites).extend(symbols.site(id).map(|line| (id, line))),
-                Need::Label => (table.labels).extend(symbols.label_text(id).map(|text| (id, text))),
+                Need::Label => {
+                    (table.labels).extend(symbols.label_text(id).map(|text| (id, text)));
+                    (table.label_sites).extend(symbols.label_site(id).map(|line| (id, line)));
+                }
                 Need::Function => {
                     let address = u64::from(id);
                     (table.functions).extend(symbols.function(address).map(|f| (address, f)));

@@ -58,6 +58,9 @@ pub struct Finding {
     /// The party itself.
     #[serde(skip)]
     pub guilty: Subject,
+    /// The thread that suffers, where the guilty party does not tell.
+    #[serde(skip)]
+    pub victim: Option<ThreadIx>,
     /// What is wrong, in one sentence.
     pub message: String,
     /// How often it happened.
@@ -144,14 +147,19 @@ impl FromStr for Allowance {
 pub(super) struct Report<'a> {
     model: &'a Model,
     evidence: Vec<Evidence>,
+    pub victim: Option<ThreadIx>,
 }
 
 impl Report<'_> {
     pub fn fact(&mut self, time_ns: Known<u64>, site: Site, text: impl Into<String>) {
+        self.fact_at(time_ns, self.model.site_label(site), text.into());
+    }
+
+    pub fn fact_at(&mut self, time_ns: Known<u64>, site: Option<String>, text: String) {
         self.evidence.push(Evidence {
             time_ns,
-            text: text.into(),
-            site: self.model.site_label(site),
+            text,
+            site,
         });
     }
 
@@ -208,13 +216,18 @@ impl Ledger {
     ) -> &mut Finding {
         let describe = |count| {
             let evidence = Vec::new();
-            let mut report = Report { model, evidence };
+            let mut report = Report {
+                model,
+                evidence,
+                victim: None,
+            };
             let message = tell(&mut report);
             report.evidence.sort_by_key(|evidence| evidence.time_ns);
             let finding = Finding {
                 lint,
                 subject: guilty.name(model),
                 guilty,
+                victim: report.victim,
                 message,
                 count,
                 boot: model.health().boots,

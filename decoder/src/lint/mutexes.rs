@@ -63,14 +63,23 @@ impl Mutexes {
             let Wait { since, site, .. } = contention.wait;
             report.fact(since, site, format!("{high} blocked on it"));
             report.fact(stall.since, stall.site, format!("{low} was {doing}"));
+            report.victim = Some(contention.waiter);
             let stalled = Ns(contention.stalled_ns);
             format!("{high} waited {stalled} for {mutex} while its owner {low} was {doing}")
         };
         let key = (Lint::BlockedWithMutex, Subject::Object(contention.mutex));
+        // The most urgent waiter matters most, however long the others waited.
+        let urgency = u64::from(
+            model[contention.waiter]
+                .base_priority
+                .unwrap_or(0)
+                .min(0xffff),
+        );
+        let gravity = urgency << 48 | contention.stalled_ns.min((1 << 48) - 1);
         if is_over {
-            self.ledger.count(model, key, contention.stalled_ns, tell);
+            self.ledger.count(model, key, gravity, tell);
         } else {
-            self.ledger.state(model, key, contention.stalled_ns, tell);
+            self.ledger.state(model, key, gravity, tell);
         }
     }
 }

@@ -370,12 +370,14 @@ impl Stats {
         let untouched = Default::default();
         let stats = self.objects.get(index).unwrap_or(&untouched);
         let gate = self.gate(model, Classes::SYNC);
+        // A pipe's writer has an event of its own, whoever is waiting.
+        let is_pipe = model[index].kind == Some(emb_trace_format::ObjectType::Pipe);
         ObjectReport {
             name: model[index].name.clone(),
             kind: model[index].kind.map(|kind| kind.name()),
             level: model[index].level,
-            puts: gate.count(stats.puts),
-            gets: gate.count(stats.gets),
+            puts: gate.count(stats.puts + if is_pipe { 0 } else { stats.handed }),
+            gets: gate.count(stats.gets + stats.handed),
             misses: gate.count(stats.misses),
             waits: stats.waits,
             timeouts: stats.timeouts,

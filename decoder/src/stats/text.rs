@@ -280,7 +280,7 @@ impl Report {
             "kind",
             ">puts",
             ">gets",
-            ">misses",
+            ">gave up",
             ">waits",
             ">timeouts",
             ">blocked p50",

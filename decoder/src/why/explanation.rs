@@ -348,7 +348,12 @@ impl fmt::Display for Explanation {
             }
         }
         if let (Some(total), Some(first)) = (self.end_to_end_ns, self.chain.first()) {
-            writeln!(f, "  chain, {} end to end:", Ns(total))?;
+            let of = if self.is_duration {
+                " that started it"
+            } else {
+                ""
+            };
+            writeln!(f, "  chain{of}, {} end to end:", Ns(total))?;
             for hop in &self.chain {
                 let offset = format!("+{}", Ns(hop.time_ns.saturating_sub(first.time_ns)));
                 writeln!(f, "  {offset:>10}  {hop}")?;

@@ -9,7 +9,7 @@ use emb_trace_format::{Event, LabelId, SiteId};
 
 use super::{Explanation, Part, PartKind, Selection, unseen_interrupts};
 use crate::model::{Context, IrqIx, Known, Model, Moment, Observer, Per, Site, Step};
-use crate::symbols::printable;
+use crate::names;
 
 /// A run's time is told apart by no more places than this.
 const MOST_PLACES: usize = 64;
@@ -69,13 +69,14 @@ impl LongInterrupts {
         }
     }
 
-    /// The longest runs of the interrupts that `chosen` accepts, longest first.
+    /// The longest runs of the interrupts that `chosen` accepts. They are ranked without the time
+    /// of nested handlers, so that a culprit comes before those that it interrupted.
     pub fn longest(&self, model: &Model, chosen: impl Fn(IrqIx) -> bool) -> Vec<Explanation> {
         let lists = self.worst.iter().filter(|&(irq, _)| chosen(irq));
         let mut runs: Vec<_> = lists
             .flat_map(|(irq, runs)| runs.iter().map(move |run| (irq, run)))
             .collect();
-        runs.sort_by_key(|(_, run)| (Reverse(run.ns), run.end.boot, run.end.time_ns));
+        runs.sort_by_key(|&(irq, run)| (Reverse(run.own_ns(irq)), run.end.boot, run.end.time_ns));
         let longest = runs.into_iter().take(self.selection.count);
         longest.map(|(irq, run)| run.explain(model, irq)).collect()
     }
@@ -130,20 +131,31 @@ impl LongInterrupts {
 }
 
 impl Run {
+    fn own_ns(&self, irq: IrqIx) -> u64 {
+        let is_own =
+            |piece: &&Piece| !matches!(piece.context, Context::Interrupt(other) if other != irq);
+        self.pieces
+            .iter()
+            .filter(is_own)
+            .map(|piece| piece.ns)
+            .sum()
+    }
+
     fn explain(&self, model: &Model, irq: IrqIx) -> Explanation {
         let build_id = self.build_id;
         let unseen = unseen_interrupts(model, build_id);
         let part = |&Piece { context, place, ns }| {
-            let (detail, id) = match place {
-                Place::Anywhere => (None, SiteId::NONE),
+            let (detail, site) = match place {
+                Place::Anywhere => (None, None),
                 Place::In(label) => {
-                    let text = model.symbols_of(build_id).label_text(label.0);
-                    let text = text.unwrap_or_else(|| format!("label#{:#x}", label.0));
-                    let label = printable(&text);
-                    (Some(format!("in the span \"{label}\"")), SiteId::NONE)
+                    let (span, line) = names::span(model, build_id, label);
+                    (Some(format!("in {span}")), line)
                 }
-                Place::Before(event, site) => (Some(format!("up to its {event}")), site),
-                Place::BeforeReturn => (Some("up to its return".into()), SiteId::NONE),
+                Place::Before(event, id) => (
+                    Some(format!("up to its {event}")),
+                    model.site_label(Site { build_id, id }),
+                ),
+                Place::BeforeReturn => (Some("up to its return".into()), None),
             };
             let kind = match context {
                 Context::Timer(_) => PartKind::Timer,
@@ -155,7 +167,7 @@ impl Run {
                     .into_iter()
                     .chain(doubt)
                     .reduce(|a, b| format!("{a}, {b}")),
-                site: model.site_label(Site { build_id, id }),
+                site,
                 ..Part::of(kind, model.name(context).unwrap_or(kind.name()), ns)
             }
         };

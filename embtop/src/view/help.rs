@@ -45,7 +45,10 @@ const KEYS: [(&str, &str); 19] = [
         "[ ]  :  < >",
         "in a replay: seek, go to a time, slower, faster",
     ),
-    ("q  Ctrl-C", "quit, leaving the target running"),
+    (
+        "q  Ctrl-C",
+        "quit, leaving the target running; Ctrl-Z suspends, Ctrl-L redraws",
+    ),
     ("", ""),
     (
         "?",

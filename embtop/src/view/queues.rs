@@ -120,6 +120,7 @@ fn worst(state: &State, queue: ThreadIx) -> Option<Explanation> {
 
 fn concerns(model: &Model, finding: &Finding, queue: ThreadIx) -> bool {
     match finding.guilty {
+        _ if finding.victim == Some(queue) => true,
         Subject::Code(Context::Item(item)) => model[item].queue == Some(queue),
         subject => subject == Subject::Code(Context::Thread(queue)),
     }

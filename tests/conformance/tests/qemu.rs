@@ -11,6 +11,7 @@ const BUDGETS: (&str, &str) = ("EMB_BUDGETS", "1");
 const CEILING: (&str, &str) = ("EMB_CEILING", "64");
 const TINY: (&str, &str) = ("EMB_PROFILE", "tiny");
 const TICKED: (&str, &str) = ("CONFORMANCE_TICKED", "1");
+const SYSTICK: (&str, &str) = ("CONFORMANCE_SYSTICK", "1");
 /// The suite's threads take most of the smallest machine's RAM, as its code does of the flash.
 const SMALL: [(&str, &str); 2] = [
     ("EMB_SYSTEM_QUEUE_STACK", "768"),
@@ -49,7 +50,7 @@ fn conforms(machine: Machine, builds: [Settings; 2]) {
 
 #[test]
 fn cortex_m0() {
-    conforms(Machine::Microbit, [&[CHECKED], &[TICKED]]);
+    conforms(Machine::Microbit, [&[CHECKED, SYSTICK], &[TICKED]]);
 }
 
 #[test]

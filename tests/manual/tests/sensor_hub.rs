@@ -1,7 +1,5 @@
 //! The walk-through of the sensor hub: its commands, and what it says that they print.
 
-use std::net::TcpListener;
-
 use emb_board::repository;
 
 use crate::page::Page;
@@ -13,7 +11,9 @@ const ENTER: &str = "cd kernel/sensor-hub; ELF=target/thumbv7m-none-eabi/release
 fn shape(line: &str) -> String {
     let words: Vec<_> = line.split_whitespace().collect();
     let is_exact = |index: usize| {
-        let next = words.get(index + 1).map(|word| word.trim_matches(','));
+        let next = words
+            .get(index + 1)
+            .map(|word| word.trim_matches([',', ';']));
         matches!(
             next,
             Some("findings" | "passed" | "breached" | "inconclusive" | "missed")
@@ -62,6 +62,17 @@ fn the_page_finds_all_three_bugs_and_none_once_they_are_off() {
     }
     let not_live = format!("{ENTER}\nembtop $ELF --qemu mps2-an385");
     shell.run(&not_live).assert(2, "feature `live`");
+    let logs = |filter| {
+        shell.run(&format!(
+            "{ENTER}\nembtrace decode trace.bin --elf $ELF --event log {filter}"
+        ))
+    };
+    logs("").assert(0, "has no log messages");
+    logs("--thread CONSOLE").assert(2, "does not tell who logged it");
+    // Where flash starts at zero, discarded library code must not be described there.
+    let functions =
+        "gdb-multiarch -batch $ELF -ex 'info line *Reset+2' -ex 'info line *BAROMETER+2'";
+    assert!(!run(functions).contains("compiler"));
     let broken = "cargo test --target host-tuple --features bugs";
     (shell.run(&format!("{ENTER}\n{broken}"))).assert(101, "1 passed; 2 failed");
 
@@ -73,21 +84,18 @@ fn the_page_finds_all_three_bugs_and_none_once_they_are_off() {
         .find(|thread| thread["name"] == "sensor_hub::CONSOLE")
         .unwrap();
     let tight = console["stack_used"].as_u64().unwrap().next_multiple_of(8) + 56;
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
     follow(live, |gdb| {
         run(&format!(
-            r#"sed -i 's/3333/{port}/' .cargo/config.toml
+            r#"sed -i 's/3333/0/' .cargo/config.toml
                sed -i 's/CONSOLE_STACK: Stack<1024>/CONSOLE_STACK: Stack<{tight}>/' src/lib.rs
                cargo live --features bugs -- --record live.embt --duration 120s >log 2>&1 &
                trap 'kill $! && wait' EXIT
                until grep -q 'record 12:' log; do kill -0 $! || {{ cat log; exit 1; }}; sleep 0.1; done
-               export HOME=$PWD; embdbg setup gdb
-               {}"#,
-            gdb.replace("3333", &port.to_string())
+               PORT=$(sed -n 's/GDB can attach.*://p' log)
+               {}
+               last=$(grep -c record log)
+               until grep -q "record $((last + 5)):" log; do kill -0 $!; sleep 0.1; done"#,
+            gdb.replace("3333'", "'$PORT").replace("3333", "$PORT")
         ))
     });
     let findings = run("embtrace lint live.embt");

@@ -82,6 +82,11 @@ impl<'a> Client<'a> {
         Ok(client)
     }
 
+    /// Whether the server said that connecting halted the core.
+    pub fn was_halted_by_us(&self) -> bool {
+        self.halted_by_us
+    }
+
     fn negotiate(&mut self) -> Result<(), GdbError> {
         self.stub.send(b"qSupported:xmlRegisters=arm")?;
         for _ in 0..MAX_UNASKED {

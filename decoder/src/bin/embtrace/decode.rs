@@ -4,13 +4,14 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstream::{AutoStream, ColorChoice};
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use emb_decoder::listing::{self, Field, Format, Lines};
 use emb_decoder::model::{Context, Interner, Model, Notice, Observer, Step};
 use emb_decoder::who::Window;
 use emb_trace_format::ObjectId;
 
+use crate::output;
 use crate::output::CANNOT_WRITE;
 use crate::select::{TimeArguments, is_named, require};
 use crate::source::Source;
@@ -42,6 +43,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let wants_logs = arguments.event.iter().any(|event| event == "log");
+    ensure!(
+        !wants_logs || arguments.thread.is_empty() && arguments.item.is_empty(),
+        "a log message does not tell who logged it; leave out --thread and --item, and go by its source line"
+    );
     let mut stdout = io::stdout();
     let format = match (arguments.json, AutoStream::choice(&stdout)) {
         (true, _) => Format::Json,
@@ -52,6 +58,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let names = arguments.event.len() + arguments.thread.len() + arguments.item.len();
     let mut listing = Listing {
         lines: Lines::new(format),
+        has_logs: false,
         filter: (window.is_some() || names > 0).then(|| Filter {
             window,
             events: &arguments.event,
@@ -75,11 +82,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     require("thread", &arguments.thread, threads.chain(interrupts))?;
     let items = model.items().of_all_builds().map(|(_, item)| &*item.name);
     require("item", &arguments.item, items)?;
+    if wants_logs && !listing.has_logs {
+        output::warn("the capture has no log messages. Raw bytes never do: record with embtop");
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 struct Listing<'a> {
     lines: Lines,
+    has_logs: bool,
     filter: Option<Filter<'a>>,
 }
 
@@ -180,6 +191,7 @@ impl Observer for Listing<'_> {
     }
 
     fn notice(&mut self, model: &Model, notice: &Notice<'_>) {
+        self.has_logs |= matches!(notice, Notice::Log { .. });
         if (self.filter.as_ref()).is_none_or(|filter| filter.wants_notice(model, notice)) {
             self.lines.notice(model, notice);
         }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use emb_decoder::model::Model;
+use emb_decoder::model::{Ended, ItemIx, Model, Observer};
 use emb_decoder::names::is_named;
+use emb_decoder::units::Ns;
 use emb_decoder::why::{Explanation, LongInterrupts, Selection, Why};
 
 use crate::output;
@@ -65,7 +66,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return explain_interrupts(arguments, selection);
     }
     let mut why = Why::new(selection);
-    let session = arguments.source.analyse(&mut why)?;
+    let mut longest = LongestRun::default();
+    let session = arguments.source.analyse(&mut (&mut why, &mut longest))?;
     let model = session.model();
     arguments.check_names(model)?;
 
@@ -95,7 +97,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     cases.extend(overdue.filter(|_| !arguments.waiting));
     cases.sort_by_key(|case| Reverse(case.latency_ns));
-    let texts: Vec<String> = cases.iter().map(Explanation::to_string).collect();
+    let mut texts: Vec<String> = cases.iter().map(Explanation::to_string).collect();
+    let is_narrowed =
+        typed.is_some() || arguments.item.is_some() || arguments.times.window()?.is_some();
+    let is_of_starts = !(of_threads || arguments.durations || arguments.waiting);
+    if let (Some(item), Some(worst)) = (longest.item, cases.first())
+        && longest.ns > worst.latency_ns
+        && is_of_starts
+        && !is_narrowed
+    {
+        let (name, took) = (&model.items()[item].name, Ns(longest.ns));
+        texts.push(format!(
+            "{name} took {took}, longer than any of these waits; --durations explains it.\n"
+        ));
+    }
     output::text(match (texts.is_empty(), arguments.waiting, of_threads) {
         (false, ..) => texts.join("\n"),
         (true, true, _) => "Nothing is known to be waiting.\n".into(),
@@ -105,6 +120,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Default)]
+struct LongestRun {
+    item: Option<ItemIx>,
+    ns: u64,
+}
+
+impl Observer for LongestRun {
+    #[inline(always)]
+    fn ended(&mut self, _: &Model, ended: &Ended) {
+        if let Some(ns) = ended.duration.filter(|&ns| ns > self.ns) {
+            (self.item, self.ns) = (ended.item, ns);
+        }
+    }
 }
 
 fn explain_interrupts(arguments: &Arguments, selection: Selection) -> Result<ExitCode> {

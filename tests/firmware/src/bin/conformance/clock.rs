@@ -13,8 +13,10 @@ pub const WRAP_MICROS: u64 = if TICK_NS == 1 {
     50_000
 };
 const TICKED: bool = option_env!("CONFORMANCE_TICKED").is_some();
+const ON_TICKLESS_SYSTICK: bool = option_env!("CONFORMANCE_SYSTICK").is_some();
 const LATENCY_MICROS: u32 = 40;
 type Ticked = emb::time::SysTick<HZ, 1000>;
+type Tickless = emb::time::TicklessSysTick<HZ>;
 
 /// The board's clock, made to wrap 50 ms after boot. A narrow one goes on wrapping about as often.
 pub struct Wrapping;
@@ -32,11 +34,13 @@ unsafe impl Clock for Wrapping {
     const HZ: u32 = HZ;
     const BITS: u32 = if emb::config::CHECKED { 20 } else { 32 };
     const ARMING_LATENCY: u32 = HZ / 1_000_000 * LATENCY_MICROS;
-    const IS_SYSTICK: bool = TICKED;
+    const IS_SYSTICK: bool = TICKED || ON_TICKLESS_SYSTICK;
 
     fn start() {
         if TICKED {
             Ticked::start()
+        } else if ON_TICKLESS_SYSTICK {
+            Tickless::start()
         } else {
             BoardClock::start()
         }
@@ -56,6 +60,8 @@ unsafe impl Clock for Wrapping {
         LAST_ALARM.store(counts, Relaxed);
         if TICKED {
             Ticked::set_alarm(counts)
+        } else if ON_TICKLESS_SYSTICK {
+            Tickless::set_alarm(counts)
         } else {
             BoardClock::set_alarm(counts)
         }
@@ -67,6 +73,8 @@ static ORIGIN: AtomicU32 = AtomicU32::new(0);
 fn raw_counter() -> u32 {
     if TICKED {
         Ticked::counter()
+    } else if ON_TICKLESS_SYSTICK {
+        Tickless::counter()
     } else {
         BoardClock::counter()
     }
@@ -74,7 +82,11 @@ fn raw_counter() -> u32 {
 
 #[cortex_m_rt::exception]
 fn SysTick() {
-    Ticked::tick();
+    if TICKED {
+        Ticked::tick()
+    } else {
+        Tickless::tick()
+    }
 }
 
 #[emb::interrupt]

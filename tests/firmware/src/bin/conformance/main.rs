@@ -1,6 +1,7 @@
 //! The conformance suite on a board. It resets between cases, and prints a line for each.
 //!
-//! With `CONFORMANCE_TICKED` set at build time it runs on SysTick instead of the tickless clock.
+//! With `CONFORMANCE_TICKED` set at build time it runs on a ticking SysTick instead of the board's timer,
+//! and with `CONFORMANCE_SYSTICK` on the tickless SysTick.
 #![no_std]
 #![no_main]
 
