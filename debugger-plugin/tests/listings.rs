@@ -72,8 +72,8 @@ fn check_bits(bits: &Value, traced: bool) {
     );
     assert_eq!(waiter["bits"][0]["bound"], json!(["uart::DRIVER.frames"]));
     let setters = [
-        json!({"context": "stalled::DIRECTOR", "via": "uart::DRIVER.frames", "site": site("frames.give()")}),
-        json!({"context": "stalled::DIRECTOR", "via": null, "site": site("notify(ARMED)")}),
+        json!({"context": "stalled::DIRECTOR", "partition": null, "via": "uart::DRIVER.frames", "site": site("frames.give()")}),
+        json!({"context": "stalled::DIRECTOR", "partition": null, "via": null, "site": site("notify(ARMED)")}),
     ];
     for (bit, setter) in setters.into_iter().enumerate() {
         assert_eq!(

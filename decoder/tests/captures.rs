@@ -353,6 +353,31 @@ fn an_overflow_before_anyone_attached_is_not_loss() {
     }
 }
 
+/// A quiet firmware's stretches are all sealed on time, so none says that the ring is full.
+#[test]
+fn a_ring_that_fills_slowly_is_not_taken_for_a_bad_link() {
+    let mut script = Script::new();
+    let mut fill = || {
+        script.stalled = true;
+        (0..2000).for_each(|value| _ = script.after(100_000).value(value).seal());
+        script.stalled = false;
+        [script.input(), script.frame(10).seal().input()]
+    };
+    let ([backlog, present], later) = (fill(), fill());
+    let probe = Input::Attached(Attachment {
+        sees_halts: true,
+        marks_backlog: true,
+    });
+    let mut by_probe = vec![probe, backlog.clone(), Input::EndOfBacklog, present.clone()];
+    for inputs in [&by_probe, &vec![backlog, present]] {
+        let health = live(symbols(), inputs).health;
+        assert_eq!((health.lost, health.before_attach > 0), (0, true));
+    }
+    by_probe.extend(later);
+    let health = live(symbols(), &by_probe).health;
+    assert_eq!((health.gaps, health.overflows), (1, 1));
+}
+
 #[test]
 fn a_reset_starts_a_boot_whether_or_not_its_number_survived() {
     for boot in [0, 1] {

@@ -42,6 +42,11 @@ pub(super) struct Timeline {
     overflowed: bool,
     /// It ended before anyone was reading.
     unread: bool,
+    /// No byte can have gone missing since. A stretch that was sealed on time and left no room for
+    /// another does not say that the ring is full, so this tells such a gap from the link's.
+    intact: bool,
+    /// It ended just where reading began.
+    last_unread: bool,
 
     snapshots: VecDeque<Restatement>,
     logs: VecDeque<Log>,
@@ -65,6 +70,8 @@ impl Timeline {
             first_fill: Some(0),
             overflowed: false,
             unread: false,
+            intact: false,
+            last_unread: false,
             snapshots: VecDeque::new(),
             logs: VecDeque::new(),
             halts: VecDeque::new(),
@@ -77,7 +84,7 @@ impl Timeline {
     pub fn attach(&mut self, attachment: Attachment, position: u64) {
         self.model.health.sees_halts = attachment.sees_halts;
         self.model.halted = false;
-        self.leading_in = true;
+        (self.leading_in, self.intact) = (true, false);
         self.watch.restart();
         if self.in_boot {
             // The core may have been halted while the link was down.
@@ -246,6 +253,7 @@ impl Timeline {
 
     fn damage(&mut self, bytes: u64, observer: &mut impl Observer) {
         if bytes > 0 {
+            self.intact = false;
             self.model.health.damaged_bytes += bytes;
             observer.notice(&self.model, &Notice::Damage { bytes });
         }
@@ -309,10 +317,11 @@ impl Timeline {
             let end = stretch.offset + stretch.bytes();
             let ring = u64::from(sync.ring_bytes);
             let fills_ring = |start| (end - start..=end - start + FULL_RING_SLACK).contains(&ring);
-            self.overflowed = seal.overflowed;
-            self.unread = self.backlog_end.is_some_and(|backlog| end <= backlog)
-                && (seal.overflowed || self.backlog_end != Some(end))
-                || seal.overflowed && self.first_fill.is_some_and(fills_ring);
+            (self.overflowed, self.intact) = (seal.overflowed, true);
+            self.last_unread =
+                self.backlog_end == Some(end) || self.first_fill.is_some_and(fills_ring);
+            self.unread = self.backlog_end.is_some_and(|backlog| end < backlog)
+                || seal.overflowed && self.last_unread;
         }
     }
 
@@ -376,7 +385,7 @@ impl Timeline {
         self.repeats = Repeats::joining(sync);
         self.watch = ClockWatch::default();
         (self.in_boot, self.clock_stopped) = (true, false);
-        (self.overflowed, self.steps_in_doubt) = (false, 0);
+        (self.overflowed, self.intact, self.steps_in_doubt) = (false, false, 0);
         self.unread = self.backlog_end == Some(u64::MAX);
         self.stream_ticks = 0;
         let ours = |s: &Restatement| (s.build_id, s.boot) == (sync.build_id, sync.boot);
@@ -401,12 +410,13 @@ impl Timeline {
         model.count = sync.count;
         model.jump(sync.time.max(model.ticks), observer);
         self.first_fill = None;
-        if self.unread {
+        if self.unread || self.intact && self.last_unread {
             model.health.before_attach += count;
             self.watch.restart();
             return observer.notice(model, &Notice::BeforeAttach(count));
         }
-        let overflowed = self.overflowed;
+        // A link that sees halts reads the ring itself, so it cannot drop whole stretches.
+        let overflowed = self.overflowed || self.intact && model.health.sees_halts;
         model.health.lost = model.health.lost.saturating_add(count);
         model.health.gaps += 1;
         model.health.overflows += u64::from(overflowed);
