@@ -430,12 +430,6 @@ fn each_scenario_yields_its_finding_and_names_the_guilty() {
             "inversion::DISPLAY",
         ),
         ("overload", "trace-loss", "trace", "ADC raised"),
-        (
-            "runaway",
-            "budget-overrun",
-            "runaway::LINK_QUEUE",
-            "2.00 ms",
-        ),
         ("crash", "fault", "crash::DECODE", "panic"),
     ];
     for (name, lint, subject, mention) in expected {
@@ -450,6 +444,18 @@ fn each_scenario_yields_its_finding_and_names_the_guilty() {
             "{found:#}"
         );
     }
+}
+
+#[test]
+fn the_runaway_is_slow_and_overruns_but_makes_nothing_miss_a_deadline() {
+    let json = embtrace(&["lint", "-", "--json"], scenario("runaway")).json();
+    let found = json.as_array().unwrap().iter();
+    let found = Vec::from_iter(
+        found.map(|it| [&it["lint"], &it["subject"]].map(|it| it.as_str().unwrap())),
+    );
+    let overrun = emb_scenarios::find("runaway").unwrap().lint.unwrap();
+    let slow = ["slow-handler", "runaway::PARSE"];
+    assert_eq!(found, [[overrun, "runaway::LINK_QUEUE"], slow]);
 }
 
 #[test]
