@@ -9,6 +9,7 @@ use crate::list::is;
 use crate::lock::{Locked, masked};
 use crate::object::Object;
 use crate::priority::owned;
+use crate::time::deadline::are_in_order;
 use crate::{EventFlags, Thread, WorkQueue, WorkState, ready, temporal};
 
 /// Checks the kernel's state against its own rules. Pass it to [`Sim::on_unmask`](crate::sim::Sim::on_unmask)
@@ -46,7 +47,7 @@ pub fn assert_invariants() {
             kernel(lock)
                 .deadlines
                 .iter(lock)
-                .is_sorted_by_key(|deadline| deadline.at(lock)),
+                .is_sorted_by(|first, second| are_in_order(lock, first.at(lock), second.at(lock))),
             "the deadlines are out of order"
         );
     });

@@ -29,7 +29,20 @@
 //! - Only a thread can block, because only a thread has a [`Context`].
 //! - One lock guards the kernel and the recorder. State is in cells that its token opens.
 //! - Every blocking call goes through the one protocol in `wait`.
-//! - `unsafe` is allowed only in `port`, `lock`, `stack`, `callback` and modules that say so at the top.
+//!
+//! # Where `unsafe` is
+//!
+//! The scheduler, waits, notifications, work, timers and budgets have none. It is denied but in these:
+//!
+//! | For | Modules |
+//! |---|---|
+//! | The core | `port`, `fault::{core_state, handlers}` |
+//! | What the lock guards | `lock`, `sync::mutex` |
+//! | Memory that is lent, or moved as bytes | `stack`, `spawn`, `buffer`, `ipc`, `memory` |
+//! | Functions without their types | `callback`, `future` |
+//! | Memory that a host reads, or a reset keeps | `rtt`, `descriptor`, `crash::memory`, `trace::tracer` |
+//! | What a partition passes or can write | `partition`, in the files that say so at the top |
+//! | Declarations alone | `time::{clock, embassy}` |
 #![cfg_attr(target_os = "none", no_std)]
 #![deny(unsafe_code)]
 

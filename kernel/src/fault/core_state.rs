@@ -226,9 +226,12 @@ fn has_floating_point(frame: u32) -> bool {
     cfg!(emb_mainline_extras) && unsafe { FPCAR.read_volatile() } == frame.wrapping_add(32)
 }
 
-/// The registers of a thread that the port switched out, with `saved` as its stack pointer.
+/// The registers of a thread that the port switched out, and left at `saved`.
 pub(crate) fn switched_out(saved: u32, thread: Region) -> Registers {
     let mut words = stack_words(saved, thread);
+    // That is its stack pointer, or else a record that starts with that, its limit and CONTROL.
+    #[cfg(emb_isolated)]
+    let [frame, _, _] = core::array::from_fn(|_| words.next().unwrap_or(0));
     let pushed = (words.len() >= 9).then(|| Pushed {
         r4_to_r11: core::array::from_fn(|_| words.next().unwrap_or(0)),
         lr: words.next().unwrap_or(0),
@@ -236,6 +239,7 @@ pub(crate) fn switched_out(saved: u32, thread: Region) -> Registers {
     let mut registers = with_pushed(pushed.as_ref());
     if let Some(Pushed { lr, .. }) = pushed {
         let is_basic = lr & BASIC_FRAME != 0;
+        #[cfg(not(emb_isolated))]
         let frame = saved + size_of::<Pushed>() as u32 + if is_basic { 0 } else { 64 };
         unstack(&mut registers, frame, is_basic, thread);
     }

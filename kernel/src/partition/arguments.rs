@@ -65,8 +65,7 @@ impl Handle {
     }
 }
 
-/// Times are cut to 62 bits. Otherwise a deadline half a wrap from the others would compare both
-/// before and after them, and could hold up every timer behind it.
+/// Times are cut to 62 bits, which leaves two for a timeout's kind, and room to add them.
 const TIME_BITS: u32 = 62;
 /// Stands for every duration above [`Duration::MAX`].
 const TOO_LONG: u64 = (1 << TIME_BITS) - 1;
@@ -109,7 +108,7 @@ arguments! {
         Self::Forever => 0,
         Self::NoWait => 1 << TIME_BITS,
         Self::After(duration) => 2 << TIME_BITS | pack(duration),
-        Self::Until(at) => 3 << TIME_BITS | at.0.cast_signed().clamp(0, TOO_LONG as _) as u64,
+        Self::Until(at) => 3 << TIME_BITS | at.0.min(TOO_LONG),
     }), |request| {
         let word = request.words.pop_wide();
         Ok(match word >> TIME_BITS {

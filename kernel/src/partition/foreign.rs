@@ -52,16 +52,22 @@ pub(crate) fn is_foreign(lock: Locked<'_>, thread: &'static Thread) -> bool {
     home.is_some_and(|home| !is(calling_partition(lock), home))
 }
 
-/// Privileged code cannot go on without `mutex`, and waiting would close a cycle of owners.
-/// Faults the first partition in that cycle, and returns whether there was one.
+/// The caller cannot go on without `mutex`, and to wait would have closed a cycle of owners. If the
+/// caller is privileged, this faults the first partition in it. Returns whether the cycle is gone.
 pub(crate) fn break_deadlock(mutex: &'static Object, site: Site) -> bool {
     locked(|lock| {
-        let culprit = priority::owners(lock, mutex).find(|&owner| is_foreign(lock, owner));
+        let (cycle, caller) = (|| priority::owners(lock, mutex), kernel(lock).current.get());
+        if calling_partition(lock).is_some() {
+            return false;
+        }
+        if !cycle().any(|owner| ptr::eq(owner, caller)) {
+            return true;
+        }
         let report = Report {
             site,
             ..Report::of(FaultKind::Deadlock)
         };
-        calling_partition(lock).is_none()
-            && culprit.is_some_and(|culprit| fault_thread(lock, culprit, report))
+        (cycle().find(|&owner| is_foreign(lock, owner)))
+            .is_some_and(|culprit| fault_thread(lock, culprit, report))
     })
 }

@@ -1,28 +1,20 @@
 //! Interrupts that are granted to a partition. The kernel's handler masks the line and sets a
 //! thread's bits, so none of the partition's code runs in a handler, and a stuck line fires once.
-#![allow(unsafe_code)]
 
 use cortex_m::interrupt::InterruptNumber;
 use cortex_m::peripheral::NVIC;
 use emb_kernel_macros::gate;
 use emb_trace_format::{DenialReason, Rights};
 
+use super::capability;
 use super::gate::Caller;
 use super::tables::Line;
-use super::{Partition, capability};
 use crate::trace::{self, Site};
 use crate::{Result, port};
 
-// SAFETY: the description has it from the device's own enumeration.
-unsafe impl InterruptNumber for &Line {
-    fn number(self) -> u16 {
-        self.number
-    }
-}
-
 /// The body of a granted interrupt's handler.
 #[track_caller]
-pub fn deliver(_: &'static Partition, line: &'static Line) {
+pub fn deliver(line: &'static Line) {
     NVIC::mask(line);
     // It fails only if the partition has stopped.
     trace::interrupt(|| _ = line.thread.notify(line.bits));
@@ -55,8 +47,6 @@ fn unmask(caller: Caller, number: usize, site: Site) -> Result {
             site,
         ));
     };
-    port::bring_under_ceiling(16 + u32::from(line.number));
-    // SAFETY: its handler is `deliver`, which needs no section of its own.
-    unsafe { NVIC::unmask(line) };
+    port::unmask_line(line);
     Ok(())
 }

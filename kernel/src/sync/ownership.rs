@@ -118,7 +118,7 @@ pub(crate) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Aba
             Err(Error::Canceled) => canceled = true,
             Err(Error::Destroyed) => {}
             #[cfg(emb_isolated)]
-            Err(_) if crate::partition::break_deadlock(mutex, site) => {}
+            Err(Error::Deadlock) if crate::partition::break_deadlock(mutex, site) => {}
             Err(_) => fault::raise(FaultKind::Deadlock, site),
         }
     };

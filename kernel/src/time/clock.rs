@@ -48,6 +48,17 @@ pub unsafe trait Clock {
     fn set_alarm(counts: u32);
 }
 
+/// What [`clock!`](crate::clock!) takes. A clock that has state keeps its [`Clock`] behind this, since
+/// a call that does not hold the lock would put the time out.
+#[doc(hidden)]
+pub trait Choice {
+    type Clock: Clock;
+}
+
+impl<C: Clock> Choice for C {
+    type Clock = C;
+}
+
 /// A [`Clock`] as data. With link-time optimisation, every use of it folds to a constant.
 #[doc(hidden)]
 #[repr(C)]
@@ -147,7 +158,7 @@ macro_rules! clock {
         #[cfg(target_os = "none")]
         const _: () = {
             #[unsafe(export_name = "emb_needs_a_clock__add_emb_systick_or_emb_clock_to_your_firmware")]
-            static CLOCK: $crate::time::Driver = $crate::time::Driver::of::<$clock>();
+            static CLOCK: $crate::time::Driver = $crate::time::Driver::of::<<$clock as $crate::time::Choice>::Clock>();
         };
     };
 }

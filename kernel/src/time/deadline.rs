@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use emb_trace_format::descriptor::DeadlineKind;
 
-use super::{Duration, Instant, clock};
+use super::{Duration, Instant, WRAPS, clock};
 use crate::kernel::kernel;
 use crate::list::{Links, Node, is};
 use crate::lock::{Locked, Shared, locked, masked};
@@ -55,7 +55,7 @@ impl Deadline {
         let deadlines = &kernel(lock).deadlines;
         self.0.get(lock).at.set(at);
         self.0.get(lock).owner.set(Some(owner));
-        deadlines.insert_sorted(lock, self, |other| other.at(lock) <= at);
+        deadlines.insert_sorted(lock, self, |other| are_in_order(lock, other.at(lock), at));
         if is(deadlines.first(), self) {
             clock::set_alarm(lock);
         }
@@ -69,6 +69,18 @@ impl Deadline {
             kernel(lock).deadlines.remove(lock, self);
         }
         armed
+    }
+}
+
+/// Whether `first` is no later than `second`. An overdue deadline and the longest timeout are more
+/// than half a wrap apart, so each is measured from the clock's last reading.
+#[inline(always)]
+pub(crate) fn are_in_order(lock: Locked<'_>, first: Instant, second: Instant) -> bool {
+    let from_now = |at: Instant| (at.0.wrapping_sub(kernel(lock).time.ticks.get().0)).cast_signed();
+    if WRAPS {
+        from_now(first) <= from_now(second)
+    } else {
+        first <= second
     }
 }
 
@@ -94,7 +106,7 @@ fn expire_first(lock: Locked<'_>, now: Instant) -> Option<Option<&'static Timer>
     let Some(first) = kernel(lock)
         .deadlines
         .first()
-        .filter(|first| first.at(lock) <= now)
+        .filter(|first| are_in_order(lock, first.at(lock), now))
     else {
         crate::slice::expire(lock);
         temporal::alarm(lock);

@@ -16,7 +16,7 @@ use core::ops::{Add, AddAssign, Mul, Sub};
 
 use emb_kernel_macros::gate;
 
-pub use clock::{Clock, Driver, stamp_hz};
+pub use clock::{Choice, Clock, Driver, stamp_hz};
 pub use cycles::CycleCounter;
 pub use deadline::{alarm, next_deadline};
 pub use delay::Delay;
@@ -27,6 +27,9 @@ pub use crate::port::cortex_m::systick::{DefaultSysTick, SysTick, TicklessSysTic
 use crate::config::{TICK_NS, Tick};
 use crate::kernel;
 use crate::lock::masked;
+
+/// Whether kernel time wraps. 64 bits outlast any device, even with the longest timeout on top.
+const WRAPS: bool = Tick::BITS < 64;
 
 /// The time since boot on the trace clock, in its own ticks. For measuring; see [`stamp_hz`].
 #[gate]
@@ -188,7 +191,11 @@ impl Instant {
 impl PartialOrd for Instant {
     #[inline(always)]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.0.wrapping_sub(other.0).cast_signed().cmp(&0))
+        Some(if WRAPS {
+            self.0.wrapping_sub(other.0).cast_signed().cmp(&0)
+        } else {
+            self.0.cmp(&other.0)
+        })
     }
 }
 
@@ -211,13 +218,11 @@ impl Sub for Instant {
 
     /// The time from `earlier` to this instant; zero if it is not earlier.
     fn sub(self, earlier: Self) -> Duration {
-        Duration(
-            self.0
-                .wrapping_sub(earlier.0)
-                .cast_signed()
-                .max(0)
-                .cast_unsigned(),
-        )
+        Duration(if WRAPS {
+            (self.0.wrapping_sub(earlier.0).cast_signed().max(0)).cast_unsigned()
+        } else {
+            self.0.saturating_sub(earlier.0)
+        })
     }
 }
 

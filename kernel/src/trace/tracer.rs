@@ -95,7 +95,6 @@ pub(crate) fn start(lock: Locked<'_>) {
     #[cfg(target_os = "none")]
     super::note_spill_end(lock);
     tracer(lock).recorder.start(lock, identity, &SPILL);
-    port::trace_interrupts();
 }
 
 /// Sends the trace through `ring`, and starts the clock. Earlier events stay in the flight recorder.

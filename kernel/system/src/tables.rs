@@ -217,7 +217,7 @@ fn interrupts(partition: &str, interrupts: &[Interrupt]) -> String {
     let handlers = interrupts.iter().enumerate().map(|(index, it)| {
         format!(
             "#[unsafe(export_name = \"{0}\")]
-extern \"C\" fn _deliver_{0}() {{ emb_tables::deliver(&{partition}, &_LINES_{partition}[{index}]) }}
+extern \"C\" fn _deliver_{0}() {{ emb_tables::deliver(&_LINES_{partition}[{index}]) }}
 ",
             it.line.get_ref().last()
         )

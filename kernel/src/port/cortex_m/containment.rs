@@ -9,12 +9,15 @@ use core::arch::{asm, global_asm, naked_asm};
 use core::cell::Cell;
 use core::ptr;
 
+use cortex_m::interrupt::InterruptNumber;
+use cortex_m::peripheral::NVIC;
 use emb_trace_format::FaultKind;
 
 use super::mpu;
 use super::switch::{Registers, UNPRIVILEGED, push_frame};
 use crate::kernel::kernel;
 use crate::lock::{in_fault, locked};
+use crate::partition::tables::Line;
 use crate::partition::{self, Report};
 use crate::trace::Site;
 
@@ -77,6 +80,20 @@ pub(crate) fn start_protection(windows: usize) {
             .write_volatile(FLOAT_CONTROL.read_volatile() & !LAZY_STACKING | CLEAR_ON_RETURN);
     }
     mpu::start(windows);
+}
+
+// SAFETY: the description has it from the device's own enumeration.
+unsafe impl InterruptNumber for &Line {
+    fn number(self) -> u16 {
+        self.number
+    }
+}
+
+/// Lets an interrupt come that is delivered to a partition.
+pub(crate) fn unmask_line(line: &Line) {
+    super::mask::bring_under_ceiling(16 + u32::from(line.number));
+    // SAFETY: its handler is the kernel's `deliver`, which no critical section relies on holding off.
+    unsafe { NVIC::unmask(line) };
 }
 
 /// Whether a fault with this CFSR came with an address.

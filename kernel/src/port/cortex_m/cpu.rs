@@ -1,4 +1,4 @@
-//! Masking interrupts, and asking for a switch.
+//! Masking interrupts, asking for a switch, and counting cycles.
 
 use core::arch::asm;
 
@@ -104,4 +104,32 @@ pub(crate) fn request_switch() {
 pub(crate) fn await_switch() {
     // SAFETY: barriers change no state. Other threads run here, hence no `nomem`.
     unsafe { asm!("dsb", "isb", options(nostack, preserves_flags)) };
+}
+
+/// Turns the cycle counter on, and returns whether the core has one.
+pub(crate) fn start_cycles() -> bool {
+    cfg_select! {
+        emb_baseline => false,
+        _ => {
+            use cortex_m::peripheral::{DCB, DWT};
+            const TRACE_ENABLED: u32 = 1 << 24;
+            const COUNTS_CYCLES: u32 = 1;
+            // Stealing the peripherals would make the firmware's own `Peripherals::take` fail.
+            // SAFETY: this only sets enable bits, under the lock, and nothing relies on their being clear.
+            crate::lock::masked(|_| unsafe {
+                (*DCB::PTR).demcr.modify(|bits| bits | TRACE_ENABLED);
+                DWT::unlock();
+                (*DWT::PTR).ctrl.modify(|bits| bits | COUNTS_CYCLES);
+            });
+            DWT::has_cycle_counter() && DWT::cycle_counter_enabled()
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn cycles() -> u32 {
+    cfg_select! {
+        emb_baseline => 0,
+        _ => cortex_m::peripheral::DWT::cycle_count(),
+    }
 }

@@ -74,6 +74,9 @@ fn become_idle<Idle: FnMut()>(mut idle: Idle) -> ! {
     }
     // PendSV must not come before there is a process stack.
     cpu::mask_in_handler();
+    // No sooner, since a HAL that starts a second core from `main` gives it the table in use.
+    #[cfg(feature = "trace")]
+    vectors::trace_interrupts();
     scheduler::prepare();
     // SAFETY: the register exists on every Cortex-M, and interrupts are masked.
     unsafe { SYSTEM_PRIORITIES.write_volatile(SYSTEM_PRIORITIES.read_volatile() | 0xff << 16) };

@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::cpu::ICSR;
 use crate::lock::masked;
-use crate::time::{self, Clock};
+use crate::time::{self, Choice, Clock};
 use crate::trace;
 
 const CONTROL: *mut u32 = 0xe000_e010_usize as _;
@@ -25,8 +25,13 @@ static ALARM_COUNTS: AtomicU32 = AtomicU32::new(0);
 /// The trace counts core cycles, but timeouts end only at an interrupt. Time is lost if a handler
 /// or a critical section holds the tick off for a whole period, and in sleep modes that stop the core clock.
 pub struct SysTick<const HZ: u32, const RATE: u32>;
+pub struct Ticked<const HZ: u32, const RATE: u32>;
 
-impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
+impl<const HZ: u32, const RATE: u32> Choice for SysTick<HZ, RATE> {
+    type Clock = Ticked<HZ, RATE>;
+}
+
+impl<const HZ: u32, const RATE: u32> Ticked<HZ, RATE> {
     const PERIOD: u32 = {
         let period = HZ / RATE;
         assert!(
@@ -35,11 +40,14 @@ impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
         );
         period
     };
+}
 
+impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
     /// The body of the SysTick handler. A tick in which nothing is due leaves no event.
     pub fn tick() {
         let due = masked(|_| {
-            Self::counter().wrapping_sub(ALARM_SET_AT.load(Relaxed)) >= ALARM_COUNTS.load(Relaxed)
+            Ticked::<HZ, RATE>::counter().wrapping_sub(ALARM_SET_AT.load(Relaxed))
+                >= ALARM_COUNTS.load(Relaxed)
         });
         if due {
             trace::interrupt(time::alarm);
@@ -48,7 +56,7 @@ impl<const HZ: u32, const RATE: u32> SysTick<HZ, RATE> {
 }
 
 // SAFETY: it touches only the core's registers and its own statics.
-unsafe impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
+unsafe impl<const HZ: u32, const RATE: u32> Clock for Ticked<HZ, RATE> {
     const HZ: u32 = HZ;
     const IS_SYSTICK: bool = true;
 
@@ -84,6 +92,11 @@ unsafe impl<const HZ: u32, const RATE: u32> Clock for SysTick<HZ, RATE> {
 /// Here every period after an alarm's has the full 2^24 cycles. In return, an alarm that restarts
 /// the counter can put the clock out by a cycle or two.
 pub struct TicklessSysTick<const HZ: u32>;
+pub struct Tickless<const HZ: u32>;
+
+impl<const HZ: u32> Choice for TicklessSysTick<HZ> {
+    type Clock = Tickless<HZ>;
+}
 
 const FULL_PERIOD: u32 = 1 << 24;
 /// Longer than `aim` takes, so that no period ends inside it.
@@ -121,11 +134,13 @@ fn reloaded() -> u32 {
 impl<const HZ: u32> TicklessSysTick<HZ> {
     /// The body of the SysTick handler. A wrap in which nothing is due leaves no event.
     pub fn tick() {
-        if masked(|_| Self::aim()) {
+        if masked(|_| Tickless::<HZ>::aim()) {
             trace::interrupt(time::alarm);
         }
     }
+}
 
+impl<const HZ: u32> Tickless<HZ> {
     /// Makes sure of an interrupt by the time of the alarm, or returns true if that has come.
     #[inline(never)]
     fn aim() -> bool {
@@ -154,7 +169,7 @@ impl<const HZ: u32> TicklessSysTick<HZ> {
 }
 
 // SAFETY: it touches only the core's registers and its own statics.
-unsafe impl<const HZ: u32> Clock for TicklessSysTick<HZ> {
+unsafe impl<const HZ: u32> Clock for Tickless<HZ> {
     const HZ: u32 = HZ;
     const IS_SYSTICK: bool = true;
 

@@ -120,7 +120,7 @@ fn uses_own_table() -> bool {
 }
 
 /// Moves to the traced table. A table that the firmware or a bootloader put elsewhere is left in use.
-pub(crate) fn trace_interrupts() {
+pub(super) fn trace_interrupts() {
     let groups = if MOST_INTERRUPTS > 32 {
         // SAFETY: every core that can have more than 32 interrupts has this register.
         (unsafe { INTERRUPT_GROUPS.read_volatile() } & 15) + 1

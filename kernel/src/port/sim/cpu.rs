@@ -288,6 +288,14 @@ pub(crate) fn next_boot() -> u16 {
     CPU.with(|cpu| cpu.options.get().boot)
 }
 
+pub(crate) fn start_cycles() -> bool {
+    true
+}
+
+pub(crate) fn cycles() -> u32 {
+    crate::time::stamp() as u32
+}
+
 pub(crate) fn request_switch() {
     CPU.with(|cpu| cpu.switch_pending.set(true));
 }

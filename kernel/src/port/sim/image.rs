@@ -66,10 +66,6 @@ pub(crate) fn build_id() -> u32 {
     emb_trace_format::stretch::CHECKSUM_SEED
 }
 
-/// Each simulated interrupt says for itself whether it is traced.
-#[cfg(feature = "trace")]
-pub(crate) fn trace_interrupts() {}
-
 #[cfg(feature = "trace")]
 pub(crate) fn untraced_interrupts(group: u32) -> u32 {
     names::untraced(group)

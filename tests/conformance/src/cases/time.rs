@@ -5,6 +5,7 @@ use crate::fixture::*;
 cases![
     sleep_is_never_short,
     deadlines_end_in_order,
+    the_longest_timeout_comes_last,
     a_past_deadline_still_tries,
     every_wait_has_an_absolute_form,
     a_periodic_thread_does_not_drift,
@@ -167,6 +168,25 @@ pub static DEFAULT: Timer = Timer::new(|cx| {
 fn callbacks_run_on_the_system_queue(cx: &Context) {
     DEFAULT.start(beats(1)).unwrap();
     assert_eq!(SEM.take(cx, beats(2)), Ok(()));
+}
+
+/// It starts while the clock's handler is late: first behind a deadline that is overdue, then alone.
+fn the_longest_timeout_comes_last(cx: &Context) {
+    fn start_late() {
+        burn(300.micros());
+        ON_FAST.start(Instant::now() + Duration::MAX).unwrap();
+        MAIN.notify(X).unwrap();
+    }
+    later(1, start_late);
+    IN_INTERRUPT.start(beats(1) + 100.micros()).unwrap();
+    cx.wait_any(X, Forever).unwrap();
+    burn(beats(1));
+    assert_eq!((COUNTERS[0].get(), ON_FAST.is_armed()), (1, true));
+
+    crate::runner::lift_time_limit();
+    later(1, start_late);
+    cx.wait_any(X, Forever).unwrap();
+    assert!(ON_FAST.is_armed());
 }
 
 fn next_deadline_is_the_earliest(_: &Context) {

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use emb::config::TICK_NS;
-use emb::time::Clock;
+use emb::time::{self, Choice, Clock};
 use emb_firmware::{BoardClock, HZ, interrupt};
 
 /// With a tick of 1 ns, 32-bit time wraps after four seconds.
@@ -15,8 +15,8 @@ pub const WRAP_MICROS: u64 = if TICK_NS == 1 {
 const TICKED: bool = option_env!("CONFORMANCE_TICKED").is_some();
 const ON_TICKLESS_SYSTICK: bool = option_env!("CONFORMANCE_SYSTICK").is_some();
 const LATENCY_MICROS: u32 = 40;
-type Ticked = emb::time::SysTick<HZ, 1000>;
-type Tickless = emb::time::TicklessSysTick<HZ>;
+type Ticked = <time::SysTick<HZ, 1000> as Choice>::Clock;
+type Tickless = <time::TicklessSysTick<HZ> as Choice>::Clock;
 
 /// The board's clock, made to wrap 50 ms after boot. A narrow one goes on wrapping about as often.
 pub struct Wrapping;
@@ -83,9 +83,9 @@ fn raw_counter() -> u32 {
 #[cortex_m_rt::exception]
 fn SysTick() {
     if TICKED {
-        Ticked::tick()
+        time::SysTick::<HZ, 1000>::tick()
     } else {
-        Tickless::tick()
+        time::TicklessSysTick::<HZ>::tick()
     }
 }
 
@@ -105,7 +105,7 @@ pub fn unhurried_alarm_micros() -> Option<u32> {
 
 pub fn preempts_the_kernel() -> bool {
     PROBE.store(ARMED, Relaxed);
-    emb::time::Instant::now();
+    time::Instant::now();
     assert_eq!(PROBE.load(Relaxed), TAKEN);
     PREEMPTED.load(Relaxed)
 }
