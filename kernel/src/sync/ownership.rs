@@ -133,7 +133,8 @@ pub(crate) fn reacquire(mutex: &'static Object, cx: &Context, site: Site) -> Aba
 pub(crate) fn unlock(mutex: &'static Object, caller: Caller, site: Site) {
     let thread = caller.0;
     locked(|lock| match mutex.state(lock).level.get() {
-        // The sim port unwinds threads that are still in a condition variable's wait.
+        // A partition can make the call without a guard, and a panic on the sim port can unwind
+        // through a condition variable's wait.
         _ if !is(mutex.state(lock).owner.get(), thread) => {}
         depth @ 2.. => mutex.put(lock, depth - 1, site),
         _ => release(lock, mutex, site),

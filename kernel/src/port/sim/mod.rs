@@ -45,6 +45,9 @@ pub struct Options {
 ///
 /// Dropping it puts every kernel object back as it was. Like a reset, that abandons the threads'
 /// stacks without running destructors, and leaves the application's other statics alone.
+///
+/// The next run uses those stacks, and the memory of pools, arenas and heaps, again. Nothing checks
+/// that a reference into them ends with the run, so lend none to a host thread or keep it beyond.
 pub struct Sim {
     threads: threads::Threads,
     fault: Option<Fault>,

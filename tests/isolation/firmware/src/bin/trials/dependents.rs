@@ -16,6 +16,7 @@ trials![
     a_queue_that_kept_a_lock_is_not_destroyed,
     a_deadlock_with_the_kernel_is_the_partitions_fault,
     a_restart_opens_a_whole_watchdog_window,
+    a_privileged_thread_that_is_late_stops_the_system,
     its_timers_share_one_limit,
     privileged_code_refuses_its_heap,
     leaving_the_secure_state_is_a_fault,
@@ -124,6 +125,16 @@ fn a_restart_opens_a_whole_watchdog_window(cx: &Context) {
         let kind = system::ROGUE.take_fault().map(|it| it.kind);
         assert_eq!(kind, Some(FaultKind::Watchdog));
     }
+}
+
+fn a_privileged_thread_that_is_late_stops_the_system(cx: &Context) {
+    static ALIVE: Watch = Watch::new(&crate::SUPERVISOR, Duration::from_millis(5));
+    static WATCHES: [&Watch; 1] = [&ALIVE];
+    watchdog::start(&WATCHES, 2.millis(), || ()).unwrap();
+    expect_the_system_to_stop(true);
+    rest(cx, 10);
+    expect_the_system_to_stop(false);
+    panic!("the system went on");
 }
 
 fn its_timers_share_one_limit(cx: &Context) {

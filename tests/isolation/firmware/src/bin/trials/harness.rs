@@ -133,15 +133,18 @@ pub fn expect_the_system_to_stop(must_stop: bool) {
     MUST_STOP.store(must_stop, Relaxed);
 }
 
-/// It passes only if that was expected, and the crash record is in retained memory.
+/// It passes only if that was expected, and the crash record is in retained memory and shows the
+/// stack of the thread at fault.
 pub fn system_stopped() -> ! {
     let record = emb::crash::last(|it| (it.summary().kind(), it.bytes().as_ptr().addr() as u32));
     emb_isolation_firmware::say!("  the system stopped: {record:x?}");
     let is_retained = record.is_some_and(|(_, address)| crate::memory::BACKUP.contains(&address));
-    let is_whole = emb::crash::last(|it| crate::temporal::tells_the_time(&it)) == Some(true);
-    crate::next(if MUST_STOP.load(Relaxed) && is_retained && is_whole {
-        "passed"
-    } else {
-        "FAILED"
-    })
+    let is_whole = emb::crash::last(|it| {
+        const SP: usize = 13;
+        let (summary, pointer) = (it.summary(), it.registers().and_then(|all| all.get(SP)));
+        pointer.is_some_and(|at| at.wrapping_sub(summary.stack_bottom) < summary.stack_size)
+            && crate::temporal::tells_the_time(&it)
+    });
+    let is_expected = MUST_STOP.load(Relaxed) && is_retained && is_whole == Some(true);
+    crate::next(if is_expected { "passed" } else { "FAILED" })
 }
