@@ -107,10 +107,7 @@ fn uart_is_recorded_whole_and_who_names_each_setter_with_no_elf() {
         let [setter] = &found.setters[..] else {
             panic!("{found:#?}")
         };
-        assert_eq!(
-            (setter.context.as_deref(), setter.via.as_deref()),
-            (Some(context), via)
-        );
+        assert_eq!((setter.context, setter.via), (Some(context), via));
         assert!(
             setter.site.as_ref().unwrap().ends_with(&site(code)),
             "{setter:?}"
