@@ -31,6 +31,14 @@ fn main() {
         &["32", "64"],
         if tiny { "32" } else { "64" },
     );
+    // Unoptimised, a system call takes several kilobytes of a stack whose overflow stops the system.
+    if isolated && env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
+        refuse(
+            "opt-level",
+            "0",
+            "1 or more under [profile.dev] in Cargo.toml: partitions need it",
+        );
+    }
     if isolated && time_bits != "64" {
         refuse("EMB_TIME_BITS", time_bits, "64 in the isolated profile");
     }
