@@ -1,7 +1,6 @@
 //! Capability tables, and the check that every entry to the kernel makes.
 
 use core::cell::Cell;
-use core::ptr;
 
 use emb_kernel_macros::gate;
 use emb_trace_format::{DenialReason, Event, Rights};
@@ -97,7 +96,7 @@ impl Partition {
         #[cfg(emb_system_queue)]
         let granted = granted.chain(description.system_queue.map(|it| {
             (
-                ptr::from_ref(&crate::SYSTEM_QUEUE).addr(),
+                core::ptr::from_ref(&crate::SYSTEM_QUEUE).addr(),
                 it,
                 it.kind.rights(),
             )

@@ -55,20 +55,19 @@ pub(crate) struct Registers {
 
 impl Registers {
     pub(crate) const fn new() -> Self {
-        const ZERO: Cell<u32> = Cell::new(0);
         Self {
-            psp: ZERO,
-            psplim: ZERO,
-            control: ZERO,
-            r4_to_r11: [ZERO; _],
-            exception_return: ZERO,
-            user_psp: ZERO,
+            psp: Cell::new(0),
+            psplim: Cell::new(0),
+            control: Cell::new(0),
+            r4_to_r11: [const { Cell::new(0) }; _],
+            exception_return: Cell::new(0),
+            user_psp: Cell::new(0),
             user_exception_return: Cell::new(u32::MAX),
-            s16_to_s31: [ZERO; _],
-            user_limit: ZERO,
-            kernel_top: ZERO,
-            kernel_limit: ZERO,
-            kernel_end: ZERO,
+            s16_to_s31: [const { Cell::new(0) }; _],
+            user_limit: Cell::new(0),
+            kernel_top: Cell::new(0),
+            kernel_limit: Cell::new(0),
+            kernel_end: Cell::new(0),
             regions: Cell::new([[0; 2]; 2]),
         }
     }
