@@ -7,6 +7,7 @@ mod debuggers;
 mod elf;
 mod formats;
 mod listings;
+mod partitions;
 mod rig;
 mod server;
 mod stepping;

@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::rig::*;
 
 /// The part of `thread apply all` that is about one thread.
-fn about<'a>(output: &'a str, thread: &str) -> &'a str {
+pub fn about<'a>(output: &'a str, thread: &str) -> &'a str {
     let mut parts = output.split("\nThread ").skip(1);
     let heads = |part: &&str| {
         part.lines()

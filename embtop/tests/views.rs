@@ -256,3 +256,40 @@ fn overload_and_faults_are_announced() {
         .run(1000)
         .line("The kernel stopped: panic in crash::");
 }
+
+#[test]
+fn a_budget_brings_the_protection_view_and_shows_who_is_held() {
+    use emb::prelude::*;
+    use emb::{Budget, Overrun};
+
+    const FIFTH: Budget = Budget::new(
+        Duration::from_millis(100),
+        Duration::from_millis(500),
+        Overrun::Suspend,
+    );
+    static GREEDY: Thread = Thread::new(Priority::new(3)).with_budget(FIFTH);
+    static STACK: Stack<1024> = Stack::new();
+
+    let mut plain = plant::screen();
+    assert!(!plain.line("6 Findings").contains("Protection"));
+    plain.press("7").line("no partitions or budgets");
+    drop(plain);
+
+    let sim = Sim::new();
+    emb::names!(sim, GREEDY);
+    GREEDY.start(&STACK, |_| emb::sim::busy(9.secs())).unwrap();
+    let mut screen = Screen::new(Demo::new(sim), "greedy");
+    screen.size = (120, 24);
+    screen.run(1300).press("6 Tab");
+    let row = screen.selected();
+    assert!(
+        row.starts_with("views::GREEDY no budget 100 ms in 500 ms"),
+        "{row}"
+    );
+    assert!(row.ends_with("- - - 3 0"), "{row}");
+    screen.line("Budget 100 ms in 500 ms, then suspend");
+    assert!(screen.press("3").line("GREEDY").contains("no budget"));
+    screen
+        .press("7 Enter")
+        .line("budget_overrun thread=GREEDY policy=suspend");
+}

@@ -153,8 +153,8 @@ records! {
         /// `object` is as it was at boot, at `level`: unbound, unowned, with no waiters and not destroyed.
         /// An item or timer is in no queue and not armed; a queue has no items.
         ObjectReset "object_reset" = 89 in THREAD { object: ObjectId, level: Level }
-        /// A system call of `partition` was refused. `handle` is the address that it passed, and
-        /// `right` what the call needs. The partition chose `handle` and `site`, so they may be anything.
+        /// A call of `partition`, or else of privileged code, was refused. `handle` is the address that it
+        /// passed, and `right` what the call needs. The caller chose `handle` and `site`, so they may be anything.
         Denial "denial" = 90 in THREAD
             { partition: ObjectId, handle: u32, reason: DenialReason, right: Rights, site: SiteId }
         /// A [`Self::Wake`] whose result is [`WakeResult::Stale`], for which that record has no kind.

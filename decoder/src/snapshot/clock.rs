@@ -45,7 +45,8 @@ impl Present {
         let mut counter = || {
             let mut bytes = [0; 4];
             let read = register != 0 && memory.uncached().read(register, &mut bytes).is_ok();
-            read.then_some(u32::from_le_bytes(bytes))
+            // A register that is kept from the debugger, as by TrustZone, reads as zero.
+            Some(u32::from_le_bytes(bytes)).filter(|&reading| read && reading != 0)
         };
         // A counter that runs on beside a halted core would add the halt to every age.
         let first = (core != Core::Crashed).then(&mut counter).flatten();

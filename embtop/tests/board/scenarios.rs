@@ -5,9 +5,10 @@ use std::process::{Command, Stdio};
 
 use emb_board::repository;
 use emb_decoder::capture::Reader;
-use emb_decoder::lint::Lints;
-use emb_decoder::model::{Model, Observer};
+use emb_decoder::lint::{Lint, Lints};
+use emb_decoder::model::{Model, Observer, Thread};
 use emb_decoder::who::Who;
+use emb_decoder::why::{Part, PartKind, Why};
 
 use super::rig::{Process, Watch, embtop};
 
@@ -113,6 +114,51 @@ fn uart_is_recorded_whole_and_who_names_each_setter_with_no_elf() {
             "{setter:?}"
         );
     }
+}
+
+#[test]
+fn four_partitions_are_told_apart_and_only_the_guilty_are_blamed() {
+    let (_board, mut watch) = cargo_board("partitions");
+    watch.wait("a fault, a flood and a missed deadline", |watch| {
+        let ((why, who), model) = analyse::<(Why, Who)>(watch)?;
+        let worst = why.worst_starts(&model, |_| true).into_iter().next()?;
+        let is_held = |part: &Part| {
+            (part.kind, &*part.name) == (PartKind::BudgetSuspension, "network::QUEUE")
+        };
+        let has_missed = |(_, thread): (_, &Thread)| thread.protection.misses.total() > 0;
+        let has_faulted = (who.report(&model).iter())
+            .any(|bit| bit.name.as_deref() == Some("K_FAULT") && bit.sets > 0);
+        (worst.parts.iter().any(is_held)
+            && model.threads().iter().any(has_missed)
+            && has_faulted
+            && model.is_complete())
+        .then_some(())
+    });
+    watch.quit().assert_undamaged();
+
+    let ((lints, who), model) = analyse::<(Lints, Who)>(&watch).unwrap();
+    assert_eq!(model.health().contradictions, 0);
+    let findings = lints.findings(&model);
+    let blamed = |lint| {
+        let found = findings.iter().filter(|finding| finding.lint == lint);
+        found.map(|it| it.subject.as_str()).collect::<Vec<_>>()
+    };
+    assert_eq!(blamed(Lint::PartitionFault), ["system::SENSOR"]);
+    assert_eq!(blamed(Lint::BudgetOverrun), ["network::QUEUE"]);
+    assert_eq!(blamed(Lint::DeadlineMiss), ["logger::WRITER"]);
+    assert!(blamed(Lint::DeniedCall).contains(&"system::NETWORK"));
+    let bits = who.report(&model);
+    let reading = bits.iter().find(|bit| bit.thread == "control::LOOP");
+    let setter = &reading.unwrap().setters[0];
+    assert_eq!(
+        (setter.context.as_deref(), setter.partition.as_deref()),
+        (Some("sensor::ADC.filter"), Some("system::SENSOR"))
+    );
+    assert!(
+        watch
+            .output()
+            .contains("touching control::GAIN, in sensor::calibrate")
+    );
 }
 
 /// However late embtop joins, it reports what is wrong.

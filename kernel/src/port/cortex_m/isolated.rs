@@ -128,6 +128,8 @@ global_asm!(
     ".type SVCall, %function",
     ".thumb_func",
     "SVCall:",
+    ".cfi_sections .debug_frame",
+    ".cfi_startproc",
     "ldr r0, ={kernel} + {current}",
     "ldr r0, [r0]",
     "mrs r1, control",
@@ -161,6 +163,7 @@ global_asm!(
     "3:",
     "udf #0",
     ".ltorg",
+    ".cfi_endproc",
     ".size SVCall, . - SVCall",
 
     // Only a partition's thread is ever unprivileged, so the thread has one.

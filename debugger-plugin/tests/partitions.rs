@@ -1,0 +1,156 @@
+//! The `partitions` scenario, whose objects the kernel knows only by their twins.
+
+use emb_board::{Firmware, repository};
+use serde_json::json;
+
+use crate::rig::*;
+
+fn line_in(workspace: &str, file: &str, text: &str) -> String {
+    let source = std::fs::read_to_string(repository().join(workspace).join(file)).unwrap();
+    let index = source.lines().position(|line| line.contains(text));
+    format!("{file}:{}", index.expect(text) + 1)
+}
+
+fn line_of(text: &str) -> String {
+    line_in(
+        "tests/isolation/firmware",
+        "src/bin/partitions/main.rs",
+        text,
+    )
+}
+
+/// The board, halted as it reaches `place` for the `count`th time.
+fn halted_at(place: &str, count: u32) -> Rig {
+    let rig = Rig::with(&Firmware::partitioned("partitions"), |qemu| qemu.paused());
+    let (set, skip) = (format!("break {place}"), format!("ignore 1 {}", count - 1));
+    let commands = [&set, &skip, "continue", "delete", "disconnect"];
+    let said = rig.gdb(&rig.board.gdb_address().to_string(), &commands);
+    holds(&said.success(), &["Breakpoint 1,"]);
+    rig
+}
+
+#[test]
+fn the_listings_show_a_partition_on_its_way_to_a_second_fault() {
+    let rig = halted_at("partitions::sensor::calibrate", 2);
+    let stub = rig.stub();
+    let partitions = stub.json(&["partitions"]);
+    let counts = |name| {
+        let row = row(&partitions["partitions"], "name", name);
+        json!([row["state"], row["faults"], row["restarts"], row["denials"]])
+    };
+    assert_eq!(counts("system::SENSOR"), json!(["running", 1, 1, 0]));
+    assert_eq!(counts("system::CONTROL"), json!(["running", 0, 0, 0]));
+    // One send in each flood, which are 0.5 s apart; and one stale handle, after the restart.
+    assert_eq!(counts("system::NETWORK"), json!(["running", 0, 0, 3]));
+    assert_eq!(counts("system::LOGGER"), json!(["running", 0, 0, 1]));
+    let told =
+        "last fault: memory access in sensor::QUEUE, touching control::GAIN, in sensor::calibrate";
+    holds(&stub.text(&["partitions"]), &[told, &line_of("GAIN.store")]);
+
+    let work = stub.json(&["work"]);
+    assert_eq!(pending(&work, "sensor::QUEUE"), ["sensor::ADC.filter"]);
+    let filter = stub.json(&["work", "ADC.filter"]);
+    let address = filter["address"].as_u64().unwrap();
+    let adc = rig.elf.statics().find(|(name, _)| *name == "sensor::ADC");
+    assert!(adc.unwrap().1.contains(&address));
+    assert_eq!(
+        stub.json(&["work", &format!("{address:#x}")])["item"],
+        filter["item"]
+    );
+    holds(
+        &stub.text(&["work", "SAMPLER"]),
+        &["sensor::SAMPLER", "sensor::sample"],
+    );
+    holds(
+        &stub.text(&["objects"]),
+        &["control::SETPOINTS", "0/2", "sensor::READINGS", "/4"],
+    );
+
+    let budgets = stub.json(&["budgets"]);
+    let network = row(&budgets["threads"], "name", "network::QUEUE");
+    let limit = ["policy", "capacity_ns", "period_ns"].map(|key| &network["budget"][key]);
+    assert_eq!(json!(limit), json!(["suspend", 4_000_000, 10_000_000]));
+    assert!(network["overruns"].as_u64() >= Some(3));
+    assert_eq!(
+        row(&budgets["threads"], "name", "control::LOOP")["misses"],
+        0
+    );
+}
+
+#[test]
+fn bits_names_the_partition_of_a_setter_and_gdb_unwinds_through_system_calls() {
+    let rig = halted_at(&line_of("READINGS.try_send"), 1);
+    let stub = rig.stub();
+    let set = "set by sensor::ADC.filter in system::SENSOR at";
+    holds(
+        &stub.text(&["bits"]),
+        &["control::LOOP", "READING", set, &line_of(".notify(")],
+    );
+
+    let server = stub.serve();
+    let commands = [
+        "thread apply all bt",
+        "break *emb_serve",
+        "continue",
+        "monitor emb threads sensor::QUEUE",
+        "disconnect",
+    ];
+    let said = rig.gdb(&server.address, &commands);
+    for (thread, partition, entry, waits) in [
+        ("control::LOOP", "CONTROL", "control::run", "cx.next_period"),
+        ("network::RADIO", "NETWORK", "network::listen", "cx.sleep"),
+    ] {
+        let calls = crate::server::about(&said.output, thread);
+        holds(calls, &[partition, "emb_trap", entry, &line_of(waits)]);
+        assert!(
+            !calls.contains("corrupt stack") && !calls.contains("?? ()"),
+            "{calls}"
+        );
+    }
+    // That thread is in the kernel now, on its other stack.
+    let listing = said.all();
+    holds(
+        &listing,
+        &["* sensor::QUEUE", "emb_serve", "emb_trap", "sensor::filter"],
+    );
+}
+
+#[test]
+fn a_partition_in_the_middle_of_its_restart_has_no_threads_and_breaks_no_list() {
+    let after_the_resets = line_in("kernel", "src/partition/restart.rs", "self.fill_table()");
+    let rig = halted_at(&after_the_resets, 1);
+    let stub = rig.stub();
+    let listing = stub.json(&["partitions"]);
+    let sensor = row(&listing["partitions"], "name", "system::SENSOR");
+    assert_eq!(
+        json!([sensor["state"], sensor["threads"]]),
+        json!(["stopped", []])
+    );
+    assert_eq!(sensor["last_fault"]["touched"], "control::GAIN");
+    assert_eq!(
+        (&listing["consistent"], &listing["notes"]),
+        (&json!(true), &json!([]))
+    );
+}
+
+#[test]
+fn a_probe_halts_it_anywhere_without_harm() {
+    let rig = Rig::with(&Firmware::partitioned("partitions"), |qemu| qemu);
+    let probe = rig.board.probe().unwrap();
+    let via = rig.probe(&probe);
+    emb_board::wait_for("a restart", || {
+        let run = via.run(&["partitions", "--halt", "--json"]);
+        let listings = run.listings();
+        let restarted = |it: &serde_json::Value| it["partitions"][3]["restarts"].as_u64() > Some(0);
+        Ok(listings.first().is_some_and(restarted).then_some(()))
+    })
+    .unwrap();
+    // The probe cannot read this board's counter, which must not make the timer seem long overdue.
+    let timers = via.json(&["timers", "--halt"]);
+    let due = row(&timers["timers"], "name", "control::LOOP")["due_in_ns"].as_i64();
+    assert!(
+        (-10_000_000..=20_000_000).contains(&due.unwrap()),
+        "{timers}"
+    );
+    assert!(!timers["notes"].to_string().contains("crashed"), "{timers}");
+}
