@@ -6,16 +6,17 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use emb_decoder::elf::Elf;
-use emb_decoder::memory::Memory;
+use emb_decoder::memory::{Memory, MemoryError};
 use emb_decoder::snapshot::{Layout, SnapshotError};
 use emb_decoder::symbols::Symbols;
 use emb_decoder::units::counted;
-use emb_trace_format::descriptor::Entry;
+use emb_trace_format::descriptor::{Entry, Pointer};
 
 use crate::debuggee::{Debuggee, Origin};
 
 /// Refuses another build. Returns false if there was nothing to check against.
 pub fn check(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<bool> {
+    check_reach(elf, debuggee)?;
     match debuggee.origin() {
         Origin::Build(id) => elf.check_build(id)?,
         Origin::Unknown => return Ok(elf.layout().recorder().is_some()),
@@ -34,6 +35,22 @@ pub fn check(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<bool> {
         Origin::Live => elf.check_build(elf.layout().build_id(debuggee)?)?,
     }
     Ok(true)
+}
+
+/// Refuses a server that the MPU keeps from the kernel, as it does QEMU's.
+pub fn check_reach(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<()> {
+    let layout = elf.layout();
+    let partitions = layout.field(
+        debuggee,
+        layout.pointer(Pointer::Kernel),
+        Entry::KernelPartitions,
+    );
+    if let (Err(MemoryError::Unreadable { .. }), Origin::Live) = (partitions, debuggee.origin()) {
+        bail!(
+            "the kernel's memory cannot be read, as happens with QEMU's stub while a partition's code runs; stop in privileged code, and list again"
+        );
+    }
+    Ok(())
 }
 
 /// Whether the target's kernel is laid out as the ELF says.

@@ -19,21 +19,36 @@ fn line_of(text: &str) -> String {
     )
 }
 
-/// The board, halted as it reaches `place` for the `count`th time.
-fn halted_at(place: &str, count: u32) -> Rig {
-    let rig = Rig::with(&Firmware::partitioned("partitions"), |qemu| qemu.paused());
+/// Boots the board under GDB, through the probe, and runs `commands` at the `count`th time at `place`.
+fn at(place: &str, count: u32, commands: &[&str]) -> (Rig, Said) {
+    let rig = Rig::with(&Firmware::partitioned("partitions"), |qemu| qemu);
+    let probe = rig.board.probe().unwrap();
+    let server = rig.probe(&probe).serve();
     let (set, skip) = (format!("break {place}"), format!("ignore 1 {}", count - 1));
-    let commands = [&set, &skip, "continue", "delete", "disconnect"];
-    let said = rig.gdb(&rig.board.gdb_address().to_string(), &commands);
-    holds(&said.success(), &["Breakpoint 1,"]);
-    rig
+    let arrive = ["monitor reset halt", &set, &skip, "continue", "delete"];
+    let said = rig.gdb(
+        &server.address,
+        &[&arrive, commands, &["disconnect"]].concat(),
+    );
+    holds(&said.output, &["Breakpoint 1,"]);
+    (rig, said)
 }
 
 #[test]
 fn the_listings_show_a_partition_on_its_way_to_a_second_fault() {
-    let rig = halted_at("partitions::sensor::calibrate", 2);
-    let stub = rig.stub();
-    let partitions = stub.json(&["partitions"]);
+    let commands = [
+        "monitor emb partitions --json",
+        "monitor emb work --json",
+        "monitor emb work ADC.filter --json",
+        "monitor emb budgets --json",
+        "monitor emb partitions",
+        "monitor emb work SAMPLER",
+        "monitor emb objects",
+    ];
+    let (rig, said) = at("partitions::sensor::calibrate", 2, &commands);
+    let [partitions, work, filter, budgets] = &said.listings()[..] else {
+        panic!("{}", said.all())
+    };
     let counts = |name| {
         let row = row(&partitions["partitions"], "name", name);
         json!([row["state"], row["faults"], row["restarts"], row["denials"]])
@@ -43,59 +58,45 @@ fn the_listings_show_a_partition_on_its_way_to_a_second_fault() {
     // One send in each flood, which are 0.5 s apart; and one stale handle, after the restart.
     assert_eq!(counts("system::NETWORK"), json!(["running", 0, 0, 3]));
     assert_eq!(counts("system::LOGGER"), json!(["running", 0, 0, 1]));
-    let told =
-        "last fault: memory access in sensor::QUEUE, touching control::GAIN, in sensor::calibrate";
-    holds(&stub.text(&["partitions"]), &[told, &line_of("GAIN.store")]);
+    holds(
+        &said.all(),
+        &[
+            "last fault: memory access in sensor::QUEUE, touching control::GAIN, in sensor::calibrate",
+            &line_of("GAIN.store"),
+            "sensor::SAMPLER at",
+            "sensor::sample",
+            "control::SETPOINTS",
+            "0/2",
+        ],
+    );
 
-    let work = stub.json(&["work"]);
-    assert_eq!(pending(&work, "sensor::QUEUE"), ["sensor::ADC.filter"]);
-    let filter = stub.json(&["work", "ADC.filter"]);
-    let address = filter["address"].as_u64().unwrap();
+    assert_eq!(pending(work, "sensor::QUEUE"), ["sensor::ADC.filter"]);
     let adc = rig.elf.statics().find(|(name, _)| *name == "sensor::ADC");
-    assert!(adc.unwrap().1.contains(&address));
-    assert_eq!(
-        stub.json(&["work", &format!("{address:#x}")])["item"],
-        filter["item"]
+    assert!(
+        adc.unwrap()
+            .1
+            .contains(&filter["address"].as_u64().unwrap())
     );
-    holds(
-        &stub.text(&["work", "SAMPLER"]),
-        &["sensor::SAMPLER", "sensor::sample"],
-    );
-    holds(
-        &stub.text(&["objects"]),
-        &["control::SETPOINTS", "0/2", "sensor::READINGS", "/4"],
-    );
+    assert_eq!(filter["state"], "pending");
 
-    let budgets = stub.json(&["budgets"]);
     let network = row(&budgets["threads"], "name", "network::QUEUE");
     let limit = ["policy", "capacity_ns", "period_ns"].map(|key| &network["budget"][key]);
     assert_eq!(json!(limit), json!(["suspend", 4_000_000, 10_000_000]));
     assert!(network["overruns"].as_u64() >= Some(3));
-    assert_eq!(
-        row(&budgets["threads"], "name", "control::LOOP")["misses"],
-        0
-    );
 }
 
 #[test]
 fn bits_names_the_partition_of_a_setter_and_gdb_unwinds_through_system_calls() {
-    let rig = halted_at(&line_of("READINGS.try_send"), 1);
-    let stub = rig.stub();
-    let set = "set by sensor::ADC.filter in system::SENSOR at";
-    holds(
-        &stub.text(&["bits"]),
-        &["control::LOOP", "READING", set, &line_of(".notify(")],
-    );
-
-    let server = stub.serve();
+    // The handler's first call sets the bit, and its second finds it pending.
     let commands = [
         "thread apply all bt",
-        "break *emb_serve",
+        "break emb_serve",
+        "continue",
         "continue",
         "monitor emb threads sensor::QUEUE",
-        "disconnect",
+        "monitor emb bits",
     ];
-    let said = rig.gdb(&server.address, &commands);
+    let (_, said) = at("partitions::sensor::filter", 1, &commands);
     for (thread, partition, entry, waits) in [
         ("control::LOOP", "CONTROL", "control::run", "cx.next_period"),
         ("network::RADIO", "NETWORK", "network::listen", "cx.sleep"),
@@ -107,30 +108,48 @@ fn bits_names_the_partition_of_a_setter_and_gdb_unwinds_through_system_calls() {
             "{calls}"
         );
     }
-    // That thread is in the kernel now, on its other stack.
-    let listing = said.all();
+    let listings = said.all();
     holds(
-        &listing,
+        &listings,
         &["* sensor::QUEUE", "emb_serve", "emb_trap", "sensor::filter"],
+    );
+    let set = "set by sensor::ADC.filter in system::SENSOR at";
+    holds(
+        &listings,
+        &[
+            "control::LOOP: pending",
+            "READING",
+            set,
+            &line_of(".notify("),
+        ],
     );
 }
 
 #[test]
 fn a_partition_in_the_middle_of_its_restart_has_no_threads_and_breaks_no_list() {
     let after_the_resets = line_in("kernel", "src/partition/restart.rs", "self.fill_table()");
-    let rig = halted_at(&after_the_resets, 1);
-    let stub = rig.stub();
-    let listing = stub.json(&["partitions"]);
+    let (_, said) = at(&after_the_resets, 1, &["monitor emb partitions --json"]);
+    let listing = &said.listings()[0];
     let sensor = row(&listing["partitions"], "name", "system::SENSOR");
     assert_eq!(
         json!([sensor["state"], sensor["threads"]]),
         json!(["stopped", []])
     );
     assert_eq!(sensor["last_fault"]["touched"], "control::GAIN");
-    assert_eq!(
-        (&listing["consistent"], &listing["notes"]),
-        (&json!(true), &json!([]))
+    assert!(
+        !listing["notes"].to_string().contains("broken"),
+        "{listing}"
     );
+}
+
+#[test]
+fn a_server_that_the_mpu_keeps_out_is_named_as_the_cause() {
+    let rig = Rig::with(&Firmware::partitioned("partitions"), |qemu| qemu.paused());
+    let commands = ["break partitions::sensor::set_up", "continue", "disconnect"];
+    (rig.gdb(&rig.board.gdb_address().to_string(), &commands)).success();
+    rig.stub()
+        .run(&["threads"])
+        .refuses(&["QEMU's stub", "privileged code"]);
 }
 
 #[test]

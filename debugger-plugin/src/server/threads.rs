@@ -52,6 +52,7 @@ fn core(name: String, detail: &str) -> GdbThread {
 }
 
 fn kernel_threads(elf: &Elf, debuggee: &mut dyn Debuggee) -> Result<Vec<GdbThread>> {
+    identity::check_reach(elf, debuggee)?;
     anyhow::ensure!(
         identity::has_same_descriptor(elf, debuggee)?,
         "the target holds another build"
