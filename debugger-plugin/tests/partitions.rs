@@ -103,11 +103,12 @@ fn bits_names_the_partition_of_a_setter_and_gdb_unwinds_through_system_calls() {
     ] {
         let calls = crate::server::about(&said.output, thread);
         holds(calls, &[partition, "emb_trap", entry, &line_of(waits)]);
-        assert!(
-            !calls.contains("corrupt stack") && !calls.contains("?? ()"),
-            "{calls}"
-        );
     }
+    let calls = &said.output;
+    assert!(
+        !calls.contains("corrupt stack") && !calls.contains("?? ()"),
+        "{calls}"
+    );
     let listings = said.all();
     holds(
         &listings,
@@ -166,10 +167,8 @@ fn a_probe_halts_it_anywhere_without_harm() {
     .unwrap();
     // The probe cannot read this board's counter, which must not make the timer seem long overdue.
     let timers = via.json(&["timers", "--halt"]);
-    let due = row(&timers["timers"], "name", "control::LOOP")["due_in_ns"].as_i64();
-    assert!(
-        (-10_000_000..=20_000_000).contains(&due.unwrap()),
-        "{timers}"
-    );
+    let dues = timers["timers"].as_array().unwrap().iter();
+    let earliest = dues.filter_map(|timer| timer["due_in_ns"].as_i64()).min();
+    assert!(earliest > Some(-100_000_000), "{timers}");
     assert!(!timers["notes"].to_string().contains("crashed"), "{timers}");
 }

@@ -27,6 +27,9 @@ pub(crate) fn prepare() {
         kernel::boot(lock);
         temporal::start(lock);
         IDLE.begin(lock, region, Site::NONE);
+        // Debuggers find a thread's record through this, and no switch sets it.
+        #[cfg(emb_isolated)]
+        (IDLE.state(lock).saved).set((&raw const IDLE.state(lock).registers).addr());
         trace::list_untraced(lock);
     });
     #[cfg(emb_system_queue)]
