@@ -78,6 +78,7 @@ fn govern(lock: Locked<'_>, now: u64, spent: u32) {
         }
     };
     if agenda.has_review.get() {
+        core::hint::cold_path();
         due = due.min(agenda.review_at.get());
     }
     if !ptr::eq(ready::top(lock), current) {
@@ -205,8 +206,9 @@ fn admit(lock: Locked<'_>, next: &Limits, now: u64) -> Result<u32, &'static Shar
         let server = &next.budget.server;
         server.collect(now);
         // With nothing left it holds the scheduler lock, whose release asks for a switch.
-        if server.left.get() != 0 {
-            room = room.min(server.left.get());
+        match server.left.get() {
+            0 => core::hint::cold_path(),
+            left => room = room.min(left),
         }
     }
     Ok(room)

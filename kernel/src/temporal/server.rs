@@ -95,6 +95,7 @@ impl Server {
     #[inline(always)]
     pub(super) fn collect(&self, now: u64) {
         if self.next_refill() <= now {
+            core::hint::cold_path();
             self.collect_due(now);
         }
     }

@@ -19,7 +19,7 @@ emb_firmware::exit_on_panic!();
 
 /// With `BENCH_BUDGET` or `BENCH_SHARE` set at build time, each thread has one that it never reaches.
 const fn thread(priority: u8) -> Thread {
-    static EVERYTHING: Share = Share::new(100);
+    static EVERYTHING: Share = Share::new(100).with_window(PERIOD);
     const PERIOD: Duration = Duration::from_secs(4);
     let mut thread = Thread::new(Priority::new(priority));
     if option_env!("BENCH_BUDGET").is_some() {
