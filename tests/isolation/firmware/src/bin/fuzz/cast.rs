@@ -38,7 +38,10 @@ pub const STACK_BYTES: usize = 1024;
 
 impl Cast {
     pub fn make_calls(&'static self, cx: &Context, count: u32) {
-        for _ in (0..count).take_while(|_| !tally::IS_OVER.load(Relaxed)) {
+        while tally::IS_PAUSED.load(Relaxed) {
+            _ = cx.sleep(1.millis());
+        }
+        for _ in 0..count {
             if tally::one_in(3) {
                 typed::call(self, cx);
             } else {

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use emb::partition::testing::check_invariants;
 use emb::partition::{self, Partition};
 use emb::prelude::*;
-use emb::{Error, Lifecycle, LockError, WorkState};
+use emb::{Lifecycle, LockError, WorkState};
 use emb_firmware::{Interrupt, exit, println, semihosting};
 
 use cast::Cast;
@@ -66,8 +66,8 @@ mod tally {
     pub static SEED: AtomicU32 = AtomicU32::new(0);
     pub static RAW_CALLS: AtomicU32 = AtomicU32::new(0);
     pub static TYPED_CALLS: AtomicU32 = AtomicU32::new(0);
-    /// Partitions that start make no calls.
-    pub static IS_OVER: AtomicBool = AtomicBool::new(false);
+    /// Partitions that start wait before they make calls.
+    pub static IS_PAUSED: AtomicBool = AtomicBool::new(false);
     pub static LESSONS: [crate::raw::Lesson; 512] = [const { crate::raw::Lesson::new() }; _];
 
     pub fn random() -> u32 {
@@ -124,6 +124,9 @@ fn supervise(cx: &Context, [seed, calls, restarts]: [u32; 3]) {
         if cx.wait_any(Bits::K_FAULT, next).is_err() {
             restart(cx, tally::any(partition::all()));
             chosen += 1;
+            if chosen % 10 == 0 {
+                assert_nothing_leaked(cx);
+            }
             next = Instant::now() + below(20_000).micros();
         }
         for partition in partition::all().iter().filter(|it| !it.is_running()) {
@@ -134,8 +137,8 @@ fn supervise(cx: &Context, [seed, calls, restarts]: [u32; 3]) {
             faults += 1;
         }
     }
-    MEDDLER.stop();
     assert_nothing_leaked(cx);
+    cortex_m::interrupt::disable();
     let (functions, reached) = raw::coverage();
     println!("raw calls: {}", tally::RAW_CALLS.load(Relaxed));
     println!("typed calls: {}", tally::TYPED_CALLS.load(Relaxed));
@@ -170,7 +173,8 @@ fn assert_owns_nothing(partition: &'static Partition) {
 /// With both stopped, the kernel's objects have no waiter, owner or binding, and time has no
 /// deadline. Restarted, the partitions have all their memory again.
 fn assert_nothing_leaked(cx: &Context) {
-    tally::IS_OVER.store(true, Relaxed);
+    MEDDLER.stop();
+    tally::IS_PAUSED.store(true, Relaxed);
     for partition in partition::all() {
         partition.stop(cx);
         assert_owns_nothing(partition);
@@ -179,7 +183,6 @@ fn assert_nothing_leaked(cx: &Context) {
     check_invariants();
     for lock in &common::LOCKS {
         assert!(!matches!(lock.lock(cx, NoWait), Err(LockError::Failed(_))));
-        lock.destroy(cx).unwrap();
     }
     let (units, messages, bytes) = (&outside::UNITS, &outside::MESSAGES, &outside::BYTES);
     let bound = [
@@ -187,9 +190,16 @@ fn assert_nothing_leaked(cx: &Context) {
         messages.bind(&SUPERVISOR, RAISED),
         bytes.bind(&SUPERVISOR, RAISED),
     ];
-    // Destroying is refused if a thread waits.
-    let destroyed = [units.destroy(cx), messages.destroy(cx), bytes.destroy(cx)];
-    assert_eq!([bound, destroyed], [[Ok(()); 3]; 2]);
+    let unbound = [units.unbind(), messages.unbind(), bytes.unbind()];
+    assert_eq!([bound, unbound], [[Ok(()); 3]; 2]);
+    // A waiter that was left behind would be handed these.
+    while units.try_take().is_ok() || messages.try_receive().is_ok() {}
+    _ = bytes.try_read(&mut [0; 8]);
+    _ = (units.give(), messages.try_send(0), bytes.try_write(b"abc"));
+    assert_eq!(
+        (units.count(), messages.length(), bytes.length()),
+        (1, 1, 3)
+    );
     assert!(emb::time::next_deadline() > Instant::now() + 60.secs());
     assert_eq!(outside::PRIVATE.count(), 5);
     assert!(
@@ -200,7 +210,7 @@ fn assert_nothing_leaked(cx: &Context) {
 
     for partition in partition::all() {
         partition.restart(cx).unwrap();
-        assert_eq!(cx.sleep(5.millis()), Ok::<_, Error>(()));
+        cx.sleep(1.millis()).unwrap();
         let cast = cast_of(partition);
         assert_eq!((cast.pool.available(), cast.arena.available()), (3, 64));
         assert_eq!((cast.messages[0].length(), cast.bytes[0].length()), (0, 0));
@@ -208,6 +218,8 @@ fn assert_nothing_leaked(cx: &Context) {
         assert!(partition.is_running());
     }
     check_invariants();
+    tally::IS_PAUSED.store(false, Relaxed);
+    MEDDLER.start(1.millis()).unwrap();
 }
 
 fn stopped() -> ! {
