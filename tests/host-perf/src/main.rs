@@ -147,7 +147,7 @@ fn build_embtrace() -> Result<PathBuf> {
 }
 
 /// Returns babeltrace2's rates with no output, and with text.
-fn time_peers(results: &mut Results, directory: &Path) -> Result<(f64, f64)> {
+fn time_peers(results: &mut Results, this: &Path, directory: &Path) -> Result<(f64, f64)> {
     let ctf = peers::write_ctf(directory, PEER_EVENTS)?;
     let mut babeltrace = |format: &str| {
         let mut command = Command::new("babeltrace2");
@@ -161,7 +161,7 @@ fn time_peers(results: &mut Results, directory: &Path) -> Result<(f64, f64)> {
     };
     let rates = (babeltrace("dummy")?, babeltrace("text")?);
     for mode in ["decode", "format"] {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(this);
         command.args(["--defmt", mode]);
         results.rate(&format!("defmt_{mode}"), &mut command, PEER_EVENTS, None)?;
     }
@@ -179,10 +179,12 @@ fn main() -> Result<()> {
         }
         return captures::with_large_elf(&directory).map(drop);
     }
+    // Asked first, since the build may replace this program's file.
+    let this = std::env::current_exe()?;
     let (embtrace, scratch) = (build_embtrace()?, tempfile::tempdir()?);
     let directory = arguments.keep.as_deref().unwrap_or(scratch.path());
     std::fs::create_dir_all(directory)?;
-    let mut prepare = Command::new(std::env::current_exe()?);
+    let mut prepare = Command::new(&this);
     prepare.arg("--prepare").arg(directory);
     prepare.args(["--events", &arguments.events.to_string()]);
     ensure!(prepare.status()?.success(), "cannot make the inputs");
@@ -191,7 +193,7 @@ fn main() -> Result<()> {
         table: TextTable::new(&["Row", ">M events/s", ">MiB", ">ratio", ">target", ""]),
         figures: BTreeMap::new(),
     };
-    let (dummy, text) = time_peers(&mut results, directory)?;
+    let (dummy, text) = time_peers(&mut results, &this, directory)?;
     let discarding = peers::discarding_ctf_directory(scratch.path())?;
     for workload in WORKLOADS {
         let (capture, events) = workload.capture(directory, arguments.events)?;
