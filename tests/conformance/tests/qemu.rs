@@ -94,20 +94,6 @@ fn cortex_m33() {
     );
 }
 
-/// The suite itself needs eight. The system queue, at 2, starts after the thread at 2.
-#[test]
-fn four_priorities_keep_their_order() {
-    let machines = [Machine::Microbit, Machine::Mps2An385];
-    for machine in machines.into_iter().take(1 + usize::from(is_long())) {
-        let firmware = Firmware::new("few-priorities")
-            .machine(machine)
-            .env("EMB_PRIORITIES", "4");
-        let outcome = Qemu::new(&firmware.build().unwrap()).run(PATIENCE);
-        let expected = "2 at 3\n3 at 2\nwork\n0 at 1\n1 at 0\n4 at 3\n";
-        assert_eq!(outcome.unwrap().output, expected);
-    }
-}
-
 /// What a partition cannot do: mask interrupts, run in a handler, or use the heap.
 const NOT_IN_A_PARTITION: [&str; 6] = [
     "set_keeps_interrupts_masked",

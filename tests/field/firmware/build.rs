@@ -7,6 +7,7 @@ fn main() {
         ("build-a", "slot-a"),
         ("build-b", "slot-b"),
         ("eeprom", "plain"),
+        ("few-priorities", "plain"),
         ("long-handler", "plain"),
         ("own-handlers", "plain"),
         ("sleepy", "plain"),

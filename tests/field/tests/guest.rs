@@ -146,3 +146,11 @@ fn systick_keeps_time_under_long_handlers_and_ends_timeouts_on_time() {
     let time = |after: usize| events[entry.unwrap() + after]["time_ns"].as_u64().unwrap();
     assert_eq!((time(1) - time(0)) / 100_000, 70);
 }
+
+/// The conformance suite needs eight. The system queue, at 2, starts after the thread at 2.
+#[test]
+fn four_priorities_keep_their_order() {
+    let run = Run::of(&guest("few-priorities").env("EMB_PRIORITIES", "4"), &[]);
+    let expected = "2 at 3\n3 at 2\nwork\n0 at 1\n1 at 0\n4 at 3\n";
+    assert_eq!(run.outcome.output, expected);
+}

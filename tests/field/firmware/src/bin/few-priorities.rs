@@ -3,10 +3,11 @@
 #![no_main]
 
 use emb::prelude::*;
-use emb_firmware::{exit, println};
+use emb_field_firmware::{HZ, exit, println};
+use panic_probe as _;
 
-emb_firmware::clock!();
-emb_firmware::exit_on_panic!();
+emb::systick!(HZ);
+emb::hard_fault_handler!(|| exit(101));
 
 const fn at(level: u8) -> Thread {
     Thread::new(Priority::new(level))
@@ -17,7 +18,7 @@ static STACKS: [Stack<1024>; 5] = [const { Stack::new() }; _];
 static WORK: Work = Work::new(|_| println!("work"));
 
 fn vector_table() -> u32 {
-    // SAFETY: VTOR can be read on every core, as zero where it cannot be moved.
+    // SAFETY: it only reads VTOR.
     unsafe { (0xe000_ed08_usize as *const u32).read_volatile() }
 }
 
@@ -26,11 +27,11 @@ fn report(cx: &Context) {
     println!("{} at {}", index.unwrap(), cx.thread().priority().level());
     match index {
         Some(2) => SYSTEM_QUEUE.submit(&WORK).unwrap(),
-        Some(1) => THREADS[4].set_priority(Priority::MAX).unwrap(),
+        Some(1) => {
+            THREADS[4].set_priority(Priority::MAX).unwrap();
+            exit(0);
+        }
         _ => {}
-    }
-    if index == Some(1) {
-        exit(0);
     }
 }
 
