@@ -1,6 +1,8 @@
 //! The `partitions` scenario, whose objects the kernel knows only by their twins.
 
 use emb_board::{Firmware, repository};
+use emb_decoder::elf::Elf;
+use emb_decoder::symbols::Symbols;
 use serde_json::json;
 
 use crate::rig::*;
@@ -171,4 +173,20 @@ fn a_probe_halts_it_anywhere_without_harm() {
     let earliest = dues.filter_map(|timer| timer["due_in_ns"].as_i64()).min();
     assert!(earliest > Some(-100_000_000), "{timers}");
     assert!(!timers["notes"].to_string().contains("crashed"), "{timers}");
+}
+
+#[test]
+fn a_number_from_a_partition_is_named_only_if_it_is_what_it_claims() {
+    let image = Firmware::partitioned("partitions").build().unwrap();
+    let elf = Elf::open(&image.elf).unwrap();
+    let readings = elf.statics().find(|(name, _)| *name == "sensor::READINGS");
+    let declared = readings.unwrap().1.start;
+    let twin = elf.kept_address(declared);
+    let name = |address| elf.variable(address as u32);
+    assert_eq!(elf.object_at(twin).as_deref(), Some("sensor::READINGS"));
+    assert_eq!(name(declared).as_deref(), Some("sensor::READINGS"));
+    assert_ne!(name(twin), name(declared));
+    assert_eq!([0, 1, 2, 0x4000_0000].map(name), [None, None, None, None]);
+    // The firmware has no labels, so no constant may pass for one.
+    assert_eq!((0..20_000).find_map(|id| elf.label_text(id)), None);
 }

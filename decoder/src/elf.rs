@@ -266,7 +266,10 @@ impl Elf {
 
     /// Names the kernel object at an address, down to the field or element of its static.
     pub fn object_at(&self, address: u64) -> Option<String> {
-        let address = self.declared_address(address);
+        self.static_at(self.declared_address(address))
+    }
+
+    fn static_at(&self, address: u64) -> Option<String> {
         let (symbol, name) = self.0.symtab.static_at(address)?;
         let offset = address - symbol.address;
         let variable = self.dwarf().static_at(symbol.address);
@@ -439,8 +442,13 @@ impl Symbols for Elf {
         })
     }
 
+    /// A twin keeps its own name here: a partition that points at one has not passed its object.
     fn variable(&self, address: u32) -> Option<String> {
-        self.object_at(address.into())
+        let address = u64::from(address);
+        // Symbols of sections that are not loaded have small numbers for addresses.
+        let in_ram = self.ram().iter().any(|ram| ram.contains(&address));
+        let exists = in_ram || self.0.image.tail(address).is_some();
+        exists.then(|| self.static_at(address))?
     }
 
     fn log_decoder(&self) -> Option<Box<dyn LogDecoder>> {

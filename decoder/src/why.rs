@@ -23,8 +23,8 @@ pub use interrupts::LongInterrupts;
 pub(crate) use usage::cpu_usage;
 
 use crate::model::{
-    BitsSet, BitsTaken, Ended, IrqIx, ItemIx, Known, Model, Notice, Observer, Per, Started, Step,
-    Submitted, Switched, ThreadIx, Wait, Woke,
+    BitsSet, BitsTaken, Ended, Incident, IrqIx, ItemIx, Known, Model, Notice, Observer, Per,
+    Started, Step, Submitted, Switched, ThreadIx, Wait, Woke,
 };
 use crate::names::is_named;
 use crate::who::Window;
@@ -356,6 +356,13 @@ impl Observer for Why {
     fn exited(&mut self, model: &Model, thread: ThreadIx) {
         self.tape.reassess(model, thread);
         self.chains.moved_on(thread);
+    }
+
+    /// A queue that was never started has no exit or start to go with its partition's.
+    fn incident(&mut self, model: &Model, incident: &Incident) {
+        if let Incident::Faulted(..) | Incident::Stopped(..) | Incident::Restarted(..) = incident {
+            self.tape.reassess_all(model);
+        }
     }
 
     fn restrained(&mut self, model: &Model, thread: ThreadIx, since: u64) {
