@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 
 use emb_board::{Firmware, Order, Puppet, Qemu, repository, wait_for};
 
+use crate::is_long;
 use crate::page::Page;
 use crate::shell::{Shell, TOOLS};
 
@@ -225,6 +226,14 @@ fn the_manuals_commands_work_and_print_what_it_shows() {
         }
     }
     assert!(count > 20, "only {count} commands were found");
+
+    // A short run leaves this firmware to the tests of isolation, which build it their own way.
+    if is_long() {
+        let page = Page::open("docs/partitions.md");
+        let script = format!("cd \"$EMB\"\n{}", page.block_with("--bin minimal"));
+        let shell = Shell::new().export("EMB", repository());
+        shell.run(&script).assert(0, "total Ok(99)");
+    }
 }
 
 #[test]

@@ -4,17 +4,26 @@ use std::path::Path;
 
 use emb_board::{Order, Puppet, repository};
 
+use crate::is_long;
 use crate::page::Page;
 use crate::shell::{Shell, TOOLS, source_files};
+
+/// Has Cargo verify every package, and runs the template with the packaged kernel.
+const USE_PACKAGES: &str = r#"
+    cargo package --locked --workspace --manifest-path "$EMB/Cargo.toml" --target-dir verified
+    cp -r "$EMB/kernel/template" firmware && cd firmware
+    sed -i 's/{ path = ".." }/"*"/' Cargo.toml
+    cargo run --release --config ../siblings.toml && test -s trace.bin"#;
 
 #[test]
 fn the_tools_work_however_they_were_installed() {
     let page = Page::open("docs/install.md");
     assert_all_works(&page, Shell::new());
-    if std::env::var_os("EMB_LONG").is_some() {
-        for way in ["--git", "cargo package"] {
+    if is_long() {
+        let from_packages = [page.block_with("cargo package"), USE_PACKAGES].concat();
+        for script in [page.block_with("--git"), &from_packages] {
             let root = tempfile::tempdir().unwrap();
-            install(page.block_with(way), root.path());
+            install(script, root.path());
             assert_all_works(&page, Shell::with_tools(&root.path().join("bin")));
         }
     }

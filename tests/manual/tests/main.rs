@@ -10,3 +10,7 @@ mod sensor_hub;
 mod shell;
 mod template;
 mod text;
+
+fn is_long() -> bool {
+    std::env::var_os("EMB_LONG").is_some()
+}
