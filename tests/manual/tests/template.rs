@@ -4,6 +4,7 @@ use std::fs;
 
 use emb_board::repository;
 
+use crate::is_long;
 use crate::page::Page;
 use crate::shell::{Ran, Shell};
 
@@ -39,9 +40,6 @@ fn a_stranger_can_follow_the_page() {
     in_project(unit_test).assert(0, "1 passed");
     in_project("cargo test --release").assert(101, "error: these tests run on the host");
     in_project(gate).assert(0, "saved trace.bin");
-    let live = "cargo live -- --log --duration 100ms";
-    with_edit(&shell, ".cargo/config.toml", " --gdb-port 3333", "", live).assert(0, "reading 21");
-
     let submit = "let _ = SYSTEM_QUEUE.submit(&FILTER);";
     let slow = format!("{submit} cortex_m::asm::delay(10_000);");
     with_edit(&shell, "src/lib.rs", submit, &slow, gate).assert(1, "firmware::FILTER");
@@ -56,6 +54,12 @@ fn a_stranger_can_follow_the_page() {
         let message = format!("emb_needs_the_linker_flag__add_{flag}");
         with_edit(&shell, "build.rs", flag, "--gc-sections", BUILD).assert(101, &message);
     }
+
+    if !is_long() {
+        return;
+    }
+    let live = "cargo live -- --log --duration 100ms";
+    with_edit(&shell, ".cargo/config.toml", " --gdb-port 3333", "", live).assert(0, "reading 21");
 
     let as_for_a_board = "
         sed -i -e '/^mod qemu;/d' -e 's/(qemu::fail)/()/' -e 's/qemu::run_for.*/emb::run()/' src/main.rs
@@ -85,7 +89,7 @@ fn ten_lines_give_an_ordinary_program_its_first_trace() {
     // What any cortex-m-rt program has, and the template's versions of the dependencies.
     shell.output(r#"mkdir src && cp "$EMB"/kernel/template/{memory.x,Cargo.lock} ."#);
     let build = "cargo rustc --release --target thumbv7m-none-eabi -- -Clink-arg=-Tlink.x";
-    for mark in ['-', '+'] {
+    for mark in is_long().then_some('-').into_iter().chain(['+']) {
         let package = "[package]\nname = 'blinky'\nedition = '2024'\n";
         let manifest = side(manifest, mark).replace("path/to/emb", repository().to_str().unwrap());
         fs::write(shell.path("Cargo.toml"), [package, &manifest].concat()).unwrap();
