@@ -1,6 +1,6 @@
 //! What the compiler refuses of a description, and other ways to link one.
 
-use crate::{assert_all_pass, firmware};
+use crate::{assert_all_pass, firmware, is_long};
 
 #[test]
 fn what_depends_on_a_type_is_refused_with_the_objects_name() {
@@ -18,8 +18,13 @@ fn what_depends_on_a_type_is_refused_with_the_objects_name() {
     }
 }
 
+/// Another mangling or linker means building every dependency again, so a short run has only the
+/// checked kernel.
 #[test]
-fn statics_are_gathered_with_v0_mangling_flip_link_and_no_lto() {
+fn the_trials_pass_checked_and_however_they_are_linked() {
+    if !is_long() {
+        return assert_all_pass(&firmware("trials").checked(true).build().unwrap());
+    }
     const TARGET: &str = "CARGO_TARGET_THUMBV8M_MAIN_NONE_EABIHF";
     let firmware = firmware("trials")
         .env(

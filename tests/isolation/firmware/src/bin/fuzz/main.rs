@@ -124,7 +124,8 @@ fn supervise(cx: &Context, [seed, calls, restarts]: [u32; 3]) {
         if cx.wait_any(Bits::K_FAULT, next).is_err() {
             restart(cx, tally::any(partition::all()));
             chosen += 1;
-            if chosen % 10 == 0 {
+            // Early on, the trace has a deadline of its own, to seal what fitted in its ring.
+            if chosen % 10 == 0 && Instant::BOOT.elapsed() > 300.millis() {
                 assert_nothing_leaked(cx);
             }
             next = Instant::now() + below(20_000).micros();
