@@ -175,6 +175,12 @@ impl<'a> Inspection<'a> {
         let owner = problem
             .owner
             .map_or("the kernel".into(), |id| self.name(id));
+        if problem.is_torn {
+            let list = problem.list;
+            return format!(
+                "{owner}'s list of {list} changed while it was read, so some may be missing"
+            );
+        }
         let place = problem.after.map(|id| format!(" after {}", self.name(id)));
         let (list, place, fault) = (problem.list, place.unwrap_or_default(), problem.fault);
         format!("{owner}'s list of {list} is broken{place}: {fault}")

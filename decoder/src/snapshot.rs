@@ -266,6 +266,8 @@ pub struct Problem {
     pub after: Option<ObjectId>,
     /// What was wrong with the link from there.
     pub fault: ListFault,
+    /// Another reading found no such fault, so the list was only changing.
+    pub is_torn: bool,
 }
 
 /// What is wrong with a link. The addresses are where it leads.
@@ -303,8 +305,16 @@ impl Snapshot {
     pub fn read(memory: &mut dyn Memory, layout: &Layout) -> Result<Self, SnapshotError> {
         const ATTEMPTS: usize = 4;
         let mut attempt = 1;
+        let mut lasting: Option<Vec<Problem>> = None;
         loop {
-            let snapshot = walk::running(memory, layout)?;
+            let mut snapshot = walk::running(memory, layout)?;
+            let lasting = lasting.get_or_insert_with(|| snapshot.problems.clone());
+            lasting.retain(|problem| snapshot.problems.contains(problem));
+            if snapshot.consistency != Consistency::Consistent {
+                for problem in &mut snapshot.problems {
+                    problem.is_torn = !lasting.contains(problem);
+                }
+            }
             let provable =
                 (snapshot.recorder).is_some_and(|r| walk::counts_every_update(r.classes));
             let good_enough = snapshot.problems.is_empty() && !provable;

@@ -255,6 +255,7 @@ impl<'a> Walk<'a> {
             owner: (!is_kernels).then(|| self.layout.id(owner)),
             after: (last.filter(|_| list.head != DEADLINES.head)).map(|a| self.layout.id(a)),
             fault,
+            is_torn: false,
         });
     }
 

@@ -151,7 +151,7 @@ fn four_partitions_are_told_apart_and_only_the_guilty_are_blamed() {
     let reading = bits.iter().find(|bit| bit.thread == "control::LOOP");
     let setter = &reading.unwrap().setters[0];
     assert_eq!(
-        (setter.context.as_deref(), setter.partition.as_deref()),
+        (setter.context, setter.partition),
         (Some("sensor::ADC.filter"), Some("system::SENSOR"))
     );
     assert!(
