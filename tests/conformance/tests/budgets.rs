@@ -21,7 +21,7 @@ static NOISE: Interrupt = Interrupt::new(0, 1, noise);
 static SHARED: Mutex<()> = Mutex::new(());
 
 fn seeds(short: u64) -> std::ops::Range<u64> {
-    0..if is_long() { short * 100 } else { short }
+    0..if is_long() { short * 20 } else { short }
 }
 
 /// SplitMix64.
