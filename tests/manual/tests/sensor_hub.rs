@@ -72,7 +72,11 @@ fn the_page_finds_all_three_bugs_and_none_once_they_are_off() {
     // Where flash starts at zero, discarded library code must not be described there.
     let functions =
         "gdb-multiarch -batch $ELF -ex 'info line *Reset+2' -ex 'info line *BAROMETER+2'";
-    assert!(!run(functions).contains("compiler"));
+    let lines = run(functions);
+    assert!(
+        !lines.contains("compiler") && !lines.contains("rror"),
+        "{lines}"
+    );
     let broken = "cargo test --target host-tuple --features bugs";
     (shell.run(&format!("{ENTER}\n{broken}"))).assert(101, "1 passed; 2 failed");
 
