@@ -205,6 +205,21 @@ impl Ledger {
         self.state(model, key, gravity, tell).count = before + 1;
     }
 
+    /// Counts an occurrence that is over, and only states one that goes on.
+    pub fn note(
+        &mut self,
+        model: &Model,
+        key: (Lint, Subject),
+        (gravity, is_over): (u64, bool),
+        tell: impl FnOnce(&mut Report<'_>) -> String,
+    ) {
+        if is_over {
+            self.count(model, key, gravity, tell);
+        } else {
+            self.state(model, key, gravity, tell);
+        }
+    }
+
     /// As [`Self::count`], for a condition that may have been seen before.
     #[inline(never)]
     pub fn state(

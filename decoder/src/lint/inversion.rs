@@ -124,11 +124,7 @@ impl Inversions {
             )
         };
         let key = (Lint::PriorityInversion, Subject::Object(wait.object));
-        if over {
-            self.ledger.count(model, key, wait.inverted_ns, tell);
-        } else {
-            self.ledger.state(model, key, wait.inverted_ns, tell);
-        }
+        self.ledger.note(model, key, (wait.inverted_ns, over), tell);
     }
 }
 

@@ -76,11 +76,7 @@ impl Mutexes {
                 .min(0xffff),
         );
         let gravity = urgency << 48 | contention.stalled_ns.min((1 << 48) - 1);
-        if is_over {
-            self.ledger.count(model, key, gravity, tell);
-        } else {
-            self.ledger.state(model, key, gravity, tell);
-        }
+        self.ledger.note(model, key, (gravity, is_over), tell);
     }
 }
 
