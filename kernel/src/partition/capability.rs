@@ -75,6 +75,7 @@ pub(super) fn declared(lock: Locked<'_>, handle: usize) -> Option<&'static Decla
 }
 
 impl Declared {
+    #[inline(always)]
     pub(super) fn generation(&self, lock: Locked<'_>) -> u32 {
         self.owner
             .map_or(0, |owner| owner.state(lock).generation.get())
@@ -114,34 +115,38 @@ impl Partition {
         need: Need,
         site: Site,
     ) -> Result<&'static Declared> {
-        masked(|lock| {
-            let held = slot(lock, self.description.slots, handle).get();
-            let Capability {
-                object,
-                generation,
-                rights,
-                ..
-            } = held.ok_or(DenialReason::NoCapability)?;
-            let is_own = is(object.owner, self);
-            if !need.kinds.has(object.kind) {
-                Err(DenialReason::WrongType)
-            } else if !rights.contains(need.right) {
-                Err(DenialReason::MissingRight)
-            } else if need.callers == Callers::Privileged || need.callers != Callers::Any && !is_own
-            {
-                Err(DenialReason::NotGranted)
-            } else if !is_own
-                && need.refuses_stale
-                && (generation != object.generation(lock) || object.is_stopped(lock))
-            {
-                Err(DenialReason::Stale)
-            } else {
-                if !is_own {
-                    foreign::note_visit(lock, object);
+        masked(
+            #[inline(always)]
+            |lock| {
+                let held = slot(lock, self.description.slots, handle).get();
+                let Capability {
+                    object,
+                    generation,
+                    rights,
+                    ..
+                } = held.ok_or(DenialReason::NoCapability)?;
+                let is_own = is(object.owner, self);
+                if !need.kinds.has(object.kind) {
+                    Err(DenialReason::WrongType)
+                } else if !rights.contains(need.right) {
+                    Err(DenialReason::MissingRight)
+                } else if need.callers == Callers::Privileged
+                    || need.callers != Callers::Any && !is_own
+                {
+                    Err(DenialReason::NotGranted)
+                } else if !is_own
+                    && need.refuses_stale
+                    && (generation != object.generation(lock) || object.is_stopped(lock))
+                {
+                    Err(DenialReason::Stale)
+                } else {
+                    if !is_own {
+                        foreign::note_visit(lock, object);
+                    }
+                    Ok(object)
                 }
-                Ok(object)
-            }
-        })
+            },
+        )
         .map_err(|reason| deny(Some(self), handle, reason, need.right, site))
     }
 
@@ -195,7 +200,9 @@ pub(super) fn look_up_trusted(
         }
         Some(object) if need.refuses_stale && object.is_stopped(lock) => Err(DenialReason::Stale),
         Some(object) => {
-            foreign::note_visit(lock, object);
+            if crate::port::exception() == 0 {
+                foreign::note_visit(lock, object);
+            }
             Ok(Some(object))
         }
     })

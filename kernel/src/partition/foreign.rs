@@ -21,10 +21,10 @@ use crate::{Error, Result, Thread, port, priority};
 #[derive(Clone, Copy)]
 pub(super) struct Visit(&'static Declared, u32);
 
-/// The running call has passed the check on `object`, which is not the caller's own.
+/// The running thread's call has passed the check on `object`, which is not the caller's own.
 #[inline(always)]
 pub(super) fn note_visit(lock: Locked<'_>, object: &'static Declared) {
-    if object.owner.is_some() && port::exception() == 0 {
+    if object.owner.is_some() {
         let home = &kernel(lock).current.get().state(lock).home;
         home.visit.set(Some(Visit(object, object.generation(lock))));
     }
