@@ -34,8 +34,8 @@ use crate::{Thread, WorkQueue, priority};
 /// emb::sim::test(|_| {
 ///     FLOODED.start(&STACK, |_| loop { emb::sim::busy(1.secs()) }).unwrap();
 ///     let start = Instant::now();
-///     emb::sim::busy(700.millis());
-///     assert_eq!(start.elapsed(), 970.millis());
+///     emb::sim::busy(650.millis()); // It gets 70 ms of each 100.
+///     assert_eq!(start.elapsed(), 920.millis());
 /// });
 /// ```
 #[repr(C, align(8))]
