@@ -25,6 +25,8 @@ struct Capability {
     /// That of the object's partition, when this was made or renewed.
     generation: u32,
     rights: Rights,
+    /// What privileged code has taken away. A partition must not get it back by faulting.
+    revoked: Rights,
 }
 
 impl Slot {
@@ -51,7 +53,7 @@ fn slot<'l>(
     }
 }
 
-/// Makes `handle` stand for `object` in `table`, with `rights`.
+/// Makes `handle` stand for `object` in `table`, with those of `rights` that were not revoked.
 pub(super) fn grant(
     lock: Locked<'_>,
     table: &'static [Slot],
@@ -59,11 +61,14 @@ pub(super) fn grant(
     object: &'static Declared,
     rights: Rights,
 ) {
-    slot(lock, table, handle).set(Some(Capability {
+    let slot = slot(lock, table, handle);
+    let revoked = slot.get().map_or(Rights::NONE, |held| held.revoked);
+    slot.set(Some(Capability {
         handle,
         object,
         generation: object.generation(lock),
-        rights,
+        rights: rights.without(revoked),
+        revoked,
     }));
 }
 
@@ -150,19 +155,17 @@ impl Partition {
         .map_err(|reason| deny(Some(self), handle, reason, need.right, site))
     }
 
-    /// Takes from its capability for `object` every right but those in `keep`, until its next restart.
+    /// Takes from its capability for `object` every right but those in `keep`, for good.
     ///
     /// # Errors
     /// [`Error::Invalid`] if it holds none.
     pub fn restrict(&'static self, object: &'static impl KernelObject, keep: Rights) -> Result {
-        self.restrict_handle(Handle::of(object), keep)
+        let revoke = |_: Locked<'_>, held: &mut Capability| {
+            held.revoked = held.revoked.with(Rights::ALL.without(keep));
+            held.rights = held.rights.without(held.revoked);
+        };
+        self.change(Handle::of(object), revoke)
             .ok_or(Error::Invalid)
-    }
-
-    fn restrict_handle(&'static self, handle: Handle, keep: Rights) -> Option<()> {
-        self.change(handle, |_, held| {
-            held.rights = held.rights.without(Rights::ALL.without(keep))
-        })
     }
 
     fn change<R>(
@@ -256,7 +259,10 @@ pub fn restrict(object: &'static impl KernelObject, keep: Rights) -> Result {
 
 #[gate]
 fn restrict_own(caller: Caller, handle: Handle, keep: Rights, site: Site) -> Result {
-    (caller.0.and_then(|it| it.restrict_handle(handle, keep)))
+    let give_up = |_: Locked<'_>, held: &mut Capability| {
+        held.rights = held.rights.without(Rights::ALL.without(keep))
+    };
+    (caller.0.and_then(|it| it.change(handle, give_up)))
         .ok_or_else(|| deny(caller.0, handle.0, DenialReason::NoCapability, keep, site))
 }
 

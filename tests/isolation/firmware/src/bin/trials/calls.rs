@@ -231,13 +231,17 @@ fn rights_only_shrink(cx: &Context) {
     ROGUE.does(cx, only_gives);
     PEER.does(cx, |_| OPEN.try_take().unwrap());
 
-    system::ROGUE.restrict(&OPEN, Rights::NONE).unwrap();
-    ROGUE.does(cx, |_| assert_eq!(OPEN.give(), DENIED));
     // A restart gives what the description does, and no more.
     ROGUE.restarts(cx);
     ROGUE.does(cx, |cx| {
-        assert_eq!((OPEN.give(), OPEN.destroy(cx)), (Ok(()), DENIED))
+        assert_eq!((OPEN.try_take(), OPEN.destroy(cx)), (Err(Error::Timeout), DENIED))
     });
+
+    // What the supervisor takes away stays so.
+    system::ROGUE.restrict(&OPEN, Rights::SEND).unwrap();
+    ROGUE.does(cx, only_gives);
+    ROGUE.restarts(cx);
+    ROGUE.does(cx, only_gives);
 }
 
 fn stale_handles(cx: &Context) {
