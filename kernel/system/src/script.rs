@@ -69,6 +69,7 @@ SECTIONS
     )
 }
 
+/// Its image is padded, so that the build id can cover all images as one range with no gap.
 fn initialised_area(area: &Area) -> String {
     let (name, memory) = (&area.name, &area.memory);
     let [start, image, image_end] = ["start", "image", "image_end"].map(|it| area.symbol(it));
@@ -77,7 +78,7 @@ fn initialised_area(area: &Area) -> String {
         "  .emb.{name}.data : ALIGN({GRANULE})
   {{
     {start} = .;
-{data}    . = ALIGN(4);
+{data}    . = ALIGN({GRANULE});
   }} > {memory} AT> FLASH
   .emb.{name}.bss (NOLOAD) :
   {{

@@ -36,6 +36,13 @@ pub(crate) fn clock() -> &'static Driver {
     &CLOCK
 }
 
+/// With partitions, the initial values of their variables follow the constants, and count as such.
+const CONSTANTS_END: *const u32 = if cfg!(emb_isolated) {
+    &raw const __sidata
+} else {
+    &raw const __erodata
+};
+
 /// The rows of the descriptor's pointer table that depend on the port.
 pub(crate) const fn pointer(row: Pointer) -> *const () {
     const BELOW_OBJECTS: usize = (ObjectId::FIRST_OBJECT << ObjectId::SHIFT) as usize;
@@ -47,7 +54,7 @@ pub(crate) const fn pointer(row: Pointer) -> *const () {
         Pointer::CodeStart => &raw const __stext,
         Pointer::CodeEnd => &raw const __etext,
         Pointer::ConstantsStart => &raw const __srodata,
-        Pointer::ConstantsEnd => &raw const __erodata,
+        Pointer::ConstantsEnd => CONSTANTS_END,
         Pointer::DataImage => &raw const __sidata,
         Pointer::DataStart => &raw const __sdata,
         Pointer::DataEnd => &raw const __edata,
@@ -87,7 +94,7 @@ pub(crate) fn build_id() -> u32 {
     let (code, constants) = (&raw const __stext, &raw const __srodata);
     let sum = emb_trace_format::stretch::CHECKSUM_SEED;
     let sum = add(sum, code, bytes(code, &raw const __etext));
-    let sum = add(sum, constants, bytes(constants, &raw const __erodata));
+    let sum = add(sum, constants, bytes(constants, CONSTANTS_END));
     add(
         sum,
         &raw const __sidata,

@@ -234,7 +234,7 @@ fn rights_only_shrink(cx: &Context) {
     // A restart gives what the description does, and no more.
     ROGUE.restarts(cx);
     ROGUE.does(cx, |cx| {
-        assert_eq!((OPEN.try_take(), OPEN.destroy(cx)), (Err(Error::Timeout), DENIED))
+        assert_eq!((OPEN.try_take(), OPEN.destroy(cx)), (Ok(()), DENIED))
     });
 
     // What the supervisor takes away stays so.

@@ -243,9 +243,10 @@ fn dma_placement(cx: &Context) {
     let transfer = 0x3820_0000..0x3821_0000;
     assert!(transfer.contains(&address_of(&samples::FIRST)));
     assert!(transfer.contains(&address_of(&samples::REST)));
+    // One block for the word that has a value, and three for the 80 bytes of zeros.
     assert_eq!(
         symbol!(__emb_end__samples) - symbol!(__emb_start__samples),
-        96
+        128
     );
     emb_isolation_firmware::let_partitions_raise_interrupts();
     interrupt::GPIO.enable();
