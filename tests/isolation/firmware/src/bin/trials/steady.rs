@@ -5,7 +5,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use emb::prelude::*;
 
 pub const PERIOD: Duration = Duration::from_millis(1);
-const FIRST_RELEASE: Duration = Duration::from_millis(10);
+/// After booting, which takes a checksum of the whole image.
+const FIRST_RELEASE: Duration = Duration::from_millis(20);
 
 pub static MAIN: Thread = Thread::new(Priority::new(10));
 pub static STACK: Stack<1024> = Stack::new();
@@ -22,6 +23,7 @@ pub fn release(number: u32) -> Instant {
 }
 
 pub fn start(_: &Context) {
+    assert!(Instant::now() < release(0), "booting outlasted the wait");
     TICK.start_periodic(release(0), PERIOD).unwrap();
 }
 
