@@ -1,5 +1,7 @@
 //! Groups of events that are switched on and off together.
 
+use crate::set::bit_set;
+
 /// A set of event classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Default)]
 pub struct Classes(u8);
@@ -35,31 +37,6 @@ impl Classes {
         ("user", Self::USER),
     ];
 
-    /// The set with these bits. Unknown bits are dropped.
-    pub const fn from_bits(bits: u32) -> Self {
-        Self(bits as u8 & Self::ALL.0)
-    }
-
-    /// The set as it is stored.
-    pub const fn bits(self) -> u32 {
-        self.0 as u32
-    }
-
-    /// Whether every class of `other` is in this set.
-    pub const fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    /// This set and `other` together.
-    pub const fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    /// This set less `other`.
-    pub const fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
     /// This set with the classes that it depends on.
     pub const fn completed(self) -> Self {
         if self.0 == 0 {
@@ -70,10 +47,4 @@ impl Classes {
     }
 }
 
-impl core::ops::BitOr for Classes {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        self.with(other)
-    }
-}
+bit_set!(Classes(u8));

@@ -22,6 +22,7 @@ pub mod field;
 mod partition;
 pub mod reader;
 pub mod recorder;
+mod set;
 pub mod state;
 pub mod stretch;
 pub mod wire;

@@ -1,6 +1,7 @@
 //! The types that describe partitions and their capabilities.
 
 use crate::field::{Field, Value};
+use crate::set::bit_set;
 
 /// What a capability allows its holder to do with an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Default)]
@@ -43,40 +44,9 @@ impl Rights {
         ("lock", Self::LOCK),
         ("destroy", Self::DESTROY),
     ];
-
-    /// The set with these bits. Unknown bits are dropped.
-    pub const fn from_bits(bits: u32) -> Self {
-        Self(bits as u16 & Self::ALL.0)
-    }
-
-    /// The set as it is stored.
-    pub const fn bits(self) -> u32 {
-        self.0 as u32
-    }
-
-    /// Whether every right of `other` is in this set.
-    pub const fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    /// This set and `other` together.
-    pub const fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    /// This set less `other`.
-    pub const fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
 }
 
-impl core::ops::BitOr for Rights {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        self.with(other)
-    }
-}
+bit_set!(Rights(u16));
 
 /// The names, joined by `+`.
 impl core::fmt::Display for Rights {
