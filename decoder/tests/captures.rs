@@ -379,6 +379,20 @@ fn a_ring_that_fills_slowly_is_not_taken_for_a_bad_link() {
 }
 
 #[test]
+fn a_gap_after_a_backlog_that_left_room_is_loss() {
+    let mut script = Script::new();
+    let probe = Input::Attached(Attachment {
+        sees_halts: true,
+        marks_backlog: true,
+    });
+    let backlog = script.value(0).seal().input();
+    script.after(1000).value(1).value(2).seal().bytes();
+    let later = script.after(1000).value(3).seal().input();
+    let health = live(symbols(), &[probe, backlog, Input::EndOfBacklog, later]).health;
+    assert_eq!((health.lost, health.before_attach), (2, 0));
+}
+
+#[test]
 fn a_reset_starts_a_boot_whether_or_not_its_number_survived() {
     for boot in [0, 1] {
         let mut first = Script::new();

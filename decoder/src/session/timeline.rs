@@ -36,6 +36,9 @@ pub(super) struct Timeline {
     leading_in: bool,
     /// Bytes before this offset were in the ring before the first attach.
     backlog_end: Option<u64>,
+    backlog_start: u64,
+    /// Where the last stretch ended, unless the ring was full there for want of a reader.
+    end_with_room: Option<u64>,
     /// Where the first link's bytes begin, until a gap has been seen.
     first_fill: Option<u64>,
     /// The last stretch ended because the ring was full.
@@ -45,7 +48,7 @@ pub(super) struct Timeline {
     /// No byte can have gone missing since. A stretch that was sealed on time and left no room for
     /// another does not say that the ring is full, so this tells such a gap from the link's.
     intact: bool,
-    /// It ended just where reading began.
+    /// It ended just where reading began, and had filled the ring.
     last_unread: bool,
 
     snapshots: VecDeque<Restatement>,
@@ -67,6 +70,8 @@ impl Timeline {
             partly_played: None,
             leading_in: true,
             backlog_end: None,
+            backlog_start: 0,
+            end_with_room: None,
             first_fill: Some(0),
             overflowed: false,
             unread: false,
@@ -91,6 +96,7 @@ impl Timeline {
             (self.first_fill, self.steps_in_doubt) = (None, 0);
         } else if attachment.marks_backlog {
             (self.first_fill, self.backlog_end) = (None, Some(u64::MAX));
+            self.backlog_start = position;
         } else {
             self.first_fill = Some(position);
         }
@@ -98,6 +104,8 @@ impl Timeline {
 
     pub fn end_backlog(&mut self, position: u64) {
         self.backlog_end = self.backlog_end.map(|end| end.min(position));
+        // The target had room when reading began, so what it drops from here on is lost.
+        self.unread &= self.end_with_room != Some(position);
         self.watch.restart();
     }
 
@@ -318,8 +326,10 @@ impl Timeline {
             let ring = u64::from(sync.ring_bytes);
             let fills_ring = |start| (end - start..=end - start + FULL_RING_SLACK).contains(&ring);
             (self.overflowed, self.intact) = (seal.overflowed, true);
-            self.last_unread =
-                self.backlog_end == Some(end) || self.first_fill.is_some_and(fills_ring);
+            let was_full = seal.overflowed || fills_ring(self.backlog_start);
+            self.end_with_room = (!was_full).then_some(end);
+            self.last_unread = self.backlog_end == Some(end) && was_full
+                || self.first_fill.is_some_and(fills_ring);
             self.unread = self.backlog_end.is_some_and(|backlog| end < backlog)
                 || seal.overflowed && self.last_unread;
         }
