@@ -321,7 +321,8 @@ impl Object {
             state.open.set(false);
             state.bound.set(None);
             // A semaphore that is both empty and full leaves its fast paths with no test of their own.
-            if !owned {
+            // A mutex keeps its depth: its owner, or a condition variable's waiter, still holds it.
+            if state.of.get() != ObjectType::Mutex {
                 state.level.set(0);
                 state.capacity.set(0);
             }

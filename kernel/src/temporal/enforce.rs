@@ -284,6 +284,11 @@ pub(crate) fn forget(lock: Locked<'_>, thread: &'static Thread) {
         if ptr::eq(kernel(lock).current.get(), thread) {
             settle(lock);
         }
+        // Plans again at the switch, or its refill would still wake the processor.
+        if limits(lock, thread).budget.exhausted.get() {
+            AGENDA.get(lock).review_at.set(0);
+            port::request_switch();
+        }
         budget::end_overrun(lock, thread);
         priority::update(lock, thread);
     }

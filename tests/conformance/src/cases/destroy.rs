@@ -10,6 +10,7 @@ cases![
     aborted_waiters_all_wake,
     an_aborted_sender_gets_its_message_back,
     a_destroyed_mutex_stays_its_owners,
+    a_condvar_takes_back_a_destroyed_mutex,
 ];
 
 fn every_later_call_fails(cx: &Context) {
@@ -119,4 +120,17 @@ fn a_destroyed_mutex_stays_its_owners(cx: &Context) {
     *guard = 1;
     drop(guard);
     noted("b");
+}
+
+fn a_condvar_takes_back_a_destroyed_mutex(cx: &Context) {
+    spawn(&A, 2, |cx| {
+        let mut guard = M1.lock(cx, Forever).unwrap();
+        CHANGED.wait(&mut guard, Forever).unwrap();
+        assert!(M1.owner().is_some());
+        sign(cx);
+    });
+    M1.destroy(cx).unwrap();
+    CHANGED.signal().unwrap();
+    noted("a");
+    assert!(M1.owner().is_none());
 }
